@@ -199,16 +199,22 @@ def chosen(probs, tokens):
 def mixture_masses(model, shop, batch, tokens):
     """`[query]` twice: the generator's part and the pointer's part of each ID's probability."""
     walk = Walk(shop.catalogue, batch, follow_slots=False)
-    reader, generated = Reader(model, walk), torch.ones(len(tokens), dtype=torch.float64)
+    reader, stem = Reader(model, walk), torch.ones(len(tokens), dtype=torch.float64)
     for token in tokens.T[..., None]:
-        generated *= reader.generator_logits()[:, 0].double().softmax(-1).gather(1, token)[:, 0]
+        masses = stem[:, None] * reader.generator_logits()[:, 0].double().softmax(-1)
+        stem = masses.gather(1, token)[:, 0]
         walk.advance(token)
-    pointed = torch.zeros_like(generated)
+    generated, pointed = stem, torch.zeros_like(stem)
     if reader.shares is None:
         return generated, pointed
-    request = batch.copies.request
-    holds = (shop.catalogue.trie.spell(batch.copies.item) == tokens[request]).all(1)
+    request, spelled = batch.copies.request, shop.catalogue.trie.spell(batch.copies.item)
+    agrees = spelled == tokens[request]
+    holds, is_sibling = agrees.all(1), agrees[:, :-1].all(1)
     pointed.index_add_(0, request, reader.shares.slots.double().exp() * holds)
+    # An avoided item's loss is the gain of its sibling that ends in the reserved token.
+    lost = masses[request, spelled[:, -1]] * batch.copies.avoided * is_sibling
+    gains = tokens[request, -1] == shop.blueprint.codebook_size
+    generated = generated.index_add(0, request, lost * (gains.int() - holds.int()))
     return generated * reader.shares.generator.double().exp(), pointed
 
 

@@ -28,6 +28,7 @@ class Copies(NamedTuple):
     source: Tensor  # [slot] the item as `Histories.item` numbers it
     features: Tensor  # [slot, feature]
     context: Tensor  # [request, feature]
+    avoided: Tensor  # [slot] the share of its item's generated probability that is dropped
 
 
 class Targets(NamedTuple):
@@ -61,6 +62,7 @@ class Batcher:
     statistics: ItemStatistics
     max_history: int
     causal: bool  # whether one pass of the encoder serves several requests
+    counted_only: bool  # whether generating an item needs its count in the request's snapshot
     max_copies: int  # 0 without copying
     suggestions: int
     max_unknown: int  # how many temporary IDs there are
@@ -132,7 +134,7 @@ class Batcher:
             seat=tensor(lanes.seat),
             in_order=lanes.in_order,
             copies=Copies(*map(tensor, slots)) if slots else None,
-            targets=self._targets(*target_rows, slots) if target_rows else None,
+            targets=self._targets(*target_rows, snapshot, slots) if target_rows else None,
         )
 
     def _slots(self, ends: np.ndarray, snapshot: np.ndarray, salt: int | None) -> list[np.ndarray]:
@@ -151,10 +153,16 @@ class Batcher:
         source = slots.item.astype(np.int64)
         item = source.copy()
         item[unknown] = len(self.histories.vocabulary) + temporary
-        return [slots.request, item, source, slots.features, slots.context]
+        avoided = np.zeros(len(item), dtype=np.float32)
+        avoided[: len(known)] = self.statistics.avoidance[snapshot[own.request]]
+        return [slots.request, item, source, slots.features, slots.context, avoided]
 
     def _targets(
-        self, request: np.ndarray, rows: np.ndarray, slots: list[np.ndarray] | None
+        self,
+        request: np.ndarray,
+        rows: np.ndarray,
+        snapshot: np.ndarray,
+        slots: list[np.ndarray] | None,
     ) -> Targets:
         item, size = self.histories.item[rows], len(self.histories.vocabulary)
         slot, numbered = np.full(len(item), -1), np.minimum(item, size).astype(np.int64)
@@ -166,4 +174,7 @@ class Batcher:
             found = order[np.searchsorted(keys[order], wanted).clip(max=len(keys) - 1)]
             slot = np.where(keys[found] == wanted, found, -1)
             numbered = np.where(slot >= 0, slot_item[found], numbered)
-        return Targets(*map(self.tensor, (request, numbered, slot, (item < size) | (slot >= 0))))
+        known = item < size
+        if self.counted_only:  # as in scoring, where an item with no count is not in the catalogue
+            known &= self.statistics.counted(snapshot[request], np.minimum(item, size - 1))
+        return Targets(*map(self.tensor, (request, numbered, slot, known | (slot >= 0))))

@@ -9,11 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from klmopd_cli.data.log import Log, user_blocks
-from klmopd_cli.data.ragged import run_heads, run_starts, stable_order
+from klmopd_cli.data.ragged import rank_in_run, run_heads, run_starts, stable_order
 
 MAX_EVENTS = 8  # rarer event types share the code 0 with those never seen
 GAP_BUCKETS = 32
 SECOND = 1_000_000
+HABIT_HALF_LIVES = np.array([2, 8], dtype=np.float32)  # visits
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ class Dealings(NamedTuple):
     visit: np.ndarray  # [row] how many distinct times the user had before
     pause: np.ndarray  # [row] visits since the previous visit with this item; 0 if none
     totals: np.ndarray  # [row, 1 + event + objective] log1p of rows, rows by event, and weights
+    habits: np.ndarray  # [row, half-life, 1 + objective] log1p of decayed rows and weights
 
 
 class Histories:
@@ -92,7 +94,8 @@ class Histories:
         columns = 1 + len(self.vocabulary.event_names) + self.log.weight.shape[1]
         first, following, visit = np.empty((3, size), dtype=np.int32)
         totals = np.empty((size, columns), dtype=np.float16)
-        dealings = Dealings(first, following, visit, np.empty(size, dtype=np.int16), totals)
+        habits = np.empty((size, len(HABIT_HALF_LIVES), 1 + self.log.weight.shape[1]), np.float16)
+        dealings = Dealings(first, following, visit, np.empty(size, dtype=np.int16), totals, habits)
         for block in user_blocks(self.log.offsets):
             self._fill_dealings(dealings, block)
         return dealings
@@ -117,8 +120,26 @@ class Histories:
         amounts = np.column_stack(
             [np.ones(len(rows)), self.event[rows, None] == events, self.relative_weight(rows)]
         )
+        undivided = np.delete(amounts, events, axis=1)
+        dealings.habits[rows] = np.log1p(_decayed_sums(undivided, visit, rank_in_run(starts)))
         # Whole numbers sum exactly, so a user's totals never depend on the users before them.
         amounts = np.rint(amounts * 1024).astype(np.int64)
         running = np.cumsum(amounts, axis=0)
         running -= (running - amounts)[starts]
         dealings.totals[rows] = np.log1p(running.astype(np.float32) / 1024)
+
+
+def fading(visits: np.ndarray) -> np.ndarray:
+    """`[entry, half-life, 1]`: what is left of a habit after so many visits."""
+    return np.exp2(-visits.astype(np.float32)[:, None] / HABIT_HALF_LIVES)[..., None]
+
+
+def _decayed_sums(amounts: np.ndarray, visit: np.ndarray, rank: np.ndarray) -> np.ndarray:
+    """Running sums within runs. Each round doubles how far back a sum reaches."""
+    sums = np.repeat(amounts[:, None].astype(np.float32), len(HABIT_HALF_LIVES), axis=1)
+    reach, later = 1, np.flatnonzero(rank)
+    while len(later):
+        sums[later] += sums[later - reach] * fading(visit[later] - visit[later - reach])
+        reach *= 2
+        later = later[rank[later] >= reach]
+    return sums

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from klmopd_cli.data.histories import SECOND, Histories, Vocabulary
+from klmopd_cli.data.histories import HABIT_HALF_LIVES, SECOND, Histories, Vocabulary, fading
 from klmopd_cli.data.ragged import best_per_group, rank_in_run, run_heads, spread, stable_order
 from klmopd_cli.data.statistics import ItemStatistics
 
@@ -12,7 +12,6 @@ LOOKBACK_PER_COPY = 8  # rows searched for distinct items, which bounds the cost
 SOURCES = 16  # the newest own items suggest their neighbours
 COMMON = 1e-3  # an item's share of the recent rows
 HOUR = 3600 * SECOND
-CONTEXT_FEATURES = 5
 
 
 class OwnItems(NamedTuple):
@@ -27,12 +26,15 @@ class Slots(NamedTuple):
     request: np.ndarray  # [slot]
     item: np.ndarray  # [slot] as `Histories.item` numbers it
     features: np.ndarray  # [slot, feature]
-    context: np.ndarray  # [request, CONTEXT_FEATURES]
+    context: np.ndarray  # [request, feature]
 
 
-def feature_count(vocabulary: Vocabulary, statistics: ItemStatistics) -> int:
-    own = 9 + 2 * len(vocabulary.event_names) + 2 * len(vocabulary.weight_scale)
-    return own + 3 + statistics.traits.shape[2]
+def feature_counts(vocabulary: Vocabulary, statistics: ItemStatistics) -> tuple[int, int]:
+    """Of a slot, and of a request."""
+    objectives = len(vocabulary.weight_scale)
+    own = 9 + 2 * len(vocabulary.event_names) + 2 * objectives
+    habits = len(HABIT_HALF_LIVES) * (1 + objectives) + objectives + 1
+    return own + 3 + statistics.traits.shape[2] + habits, 6 + objectives
 
 
 def own_items(histories: Histories, ends: np.ndarray, limit: int) -> OwnItems:
@@ -59,17 +61,19 @@ def fill_slots(
     own_item = histories.item[own.row]
     request, item, ties = _suggest(statistics, snapshot, own, own_item, known, suggestions)
 
-    described = _describe_own(histories, ends, own)
+    described, habits = describe_own(histories, ends, own), _describe_habits(histories, ends, own)
     trait_row = np.minimum(item, size)
     trait_row[: len(known)][~known] = size
     trait_row += snapshot[request] * (size + 1)
     traits = statistics.traits.reshape(-1, statistics.traits.shape[2]).take(trait_row, axis=0)
 
     width = described.shape[1]
-    features = np.zeros((len(item), width + 3 + traits.shape[1]), dtype=np.float32)
+    last = width + 3 + traits.shape[1]
+    features = np.zeros((len(item), last + habits.shape[1]), dtype=np.float32)
     features[: len(described), :width] = described
     features[:, width : width + 3] = np.log1p(ties * np.array([8, 4, 1], dtype=np.float32))
-    features[:, width + 3 :] = traits
+    features[:, width + 3 : last] = traits
+    features[: len(habits), last:] = habits
     return Slots(
         request, item, features, _describe_requests(histories, statistics, ends, snapshot, own)
     )
@@ -119,7 +123,8 @@ def _suggest(
     return request[entry[chosen]], item[entry[chosen]], ties
 
 
-def _describe_own(histories: Histories, ends: np.ndarray, own: OwnItems) -> np.ndarray:
+def describe_own(histories: Histories, ends: np.ndarray, own: OwnItems) -> np.ndarray:
+    """`[own, feature]`: when, how often and with what weights the user had the item."""
     dealings, time = histories.dealings, histories.log.time
     now, visits = time[ends - 1][own.request], dealings.visit[ends - 1][own.request]
     first, totals = dealings.first[own.row], dealings.totals.take(own.row, axis=0)
@@ -146,6 +151,22 @@ def _describe_own(histories: Histories, ends: np.ndarray, own: OwnItems) -> np.n
     ).T
 
 
+def _describe_habits(histories: Histories, ends: np.ndarray, own: OwnItems) -> np.ndarray:
+    dealings = histories.dealings
+    since = dealings.visit[ends - 1][own.request] - dealings.visit[own.row]
+    faded = np.expm1(dealings.habits.take(own.row, axis=0).astype(np.float32)) * fading(since)
+    rows, weights = _rows_and_weights(histories, own)
+    logs = [np.log(faded.reshape(len(since), -1) + 0.05), np.log(weights / rows + 0.1)]
+    return np.column_stack([*(each / 2 for each in logs), since == 0])
+
+
+def _rows_and_weights(histories: Histories, own: OwnItems) -> list[np.ndarray]:
+    """The user's totals with each own item: `[own, 1]` and `[own, objective]`."""
+    columns = [0, *range(-len(histories.vocabulary.weight_scale), 0)]
+    totals = histories.dealings.totals.take(own.row, axis=0)[:, columns]
+    return np.split(np.expm1(totals.astype(np.float32)), [1], axis=1)
+
+
 def _describe_requests(
     histories: Histories,
     statistics: ItemStatistics,
@@ -162,4 +183,8 @@ def _describe_requests(
         # A history that ended well before the snapshot belongs to a user who has been away.
         np.maximum(statistics.cuts[snapshot] - time[ends - 1], 0) / HOUR,
     ]
-    return np.log1p(np.array(amounts, dtype=np.float32).T) / 3
+    visit, firsts = histories.dealings.visit, np.flatnonzero(own.rank == 0)
+    last_basket = np.add.reduceat(visit[own.row] == visit[ends - 1][own.request], firsts, dtype=int)
+    rows, weights = (np.add.reduceat(each, firsts) for each in _rows_and_weights(histories, own))
+    sizes = np.log1p(np.array([*amounts, last_basket], dtype=np.float32).T) / 3
+    return np.hstack([sizes, np.log1p(weights / rows)])

@@ -25,6 +25,7 @@ PAIRED_ROWS = 600_000  # in a period; past this, a sample of its users
 NEIGHBOURS = 24
 LINKED_ITEMS = 250_000  # only the most counted items get neighbours
 TRENDING = 64
+COMMON_REPEATS = 0.3  # of all rows
 WEIGHT_CAP_QUANTILE = 0.995
 
 
@@ -37,6 +38,11 @@ class ItemStatistics:
     link_row: np.ndarray  # [item] its row in the two tables below; the last row is empty
     neighbours: np.ndarray  # [snapshot, linked item + 1, NEIGHBOURS]
     affinity: np.ndarray  # like `neighbours`, strongest first; 0 where there is none
+    avoidance: np.ndarray  # [snapshot] 1 if users never repeat an item, down to 0 at COMMON_REPEATS
+
+    def counted(self, snapshot: np.ndarray, item: np.ndarray) -> np.ndarray:
+        """Had anyone had the item by then?"""
+        return self.rates[snapshot, item].any(axis=-1)
 
     def snapshot_before(self, times: np.ndarray) -> np.ndarray:
         return np.searchsorted(self.cuts, times, side="right") - 1
@@ -73,7 +79,10 @@ def measure_items(past: Histories, with_neighbours: bool) -> ItemStatistics:
         rates = decayed / np.maximum(decayed.mean(axis=0), 1e-30)
         trending = np.argsort(-rates[:, 1], kind="stable")[:TRENDING]
         nearest = _nearest(pairs, linked)
-        snapshots.append((rates.astype(np.float32), _traits(rates, totals), trending, *nearest))
+        repeat_share = totals[:, 1].sum() / max(totals[:, 0].sum(), 1)
+        avoidance = np.float32(max(1 - repeat_share / COMMON_REPEATS, 0))
+        traits = _traits(rates, totals)
+        snapshots.append((rates.astype(np.float32), traits, trending, *nearest, avoidance))
         if period == periods:
             break
         within = (log.time >= cuts[period]) & (log.time < cuts[period + 1])
@@ -92,8 +101,8 @@ def measure_items(past: Histories, with_neighbours: bool) -> ItemStatistics:
         if with_neighbours:
             pairs *= np.float32(0.5 ** (1 / (PAIR_HALF_LIFE * periods)))
             pairs += _pair(past, rows, link_row, len(linked))
-    rates, traits, trending, neighbours, affinity = map(np.stack, zip(*snapshots, strict=True))
-    return ItemStatistics(cuts, rates, traits, trending, link_row, neighbours, affinity)
+    rates, traits, trending, *rest = map(np.stack, zip(*snapshots, strict=True))
+    return ItemStatistics(cuts, rates, traits, trending, link_row, *rest)
 
 
 def _traits(rates: np.ndarray, totals: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from klmopd_cli.data.batches import Batcher
 from klmopd_cli.data.histories import Histories, Vocabulary
-from klmopd_cli.data.slots import feature_count
+from klmopd_cli.data.slots import feature_counts
 from klmopd_cli.data.statistics import ItemStatistics
 from klmopd_cli.models.backbone import Shape
 from klmopd_cli.models.catalogue import Catalogue
@@ -52,6 +52,7 @@ class Blueprint:
             self.statistics,
             self.spec.max_history,
             BACKBONES[self.spec.backbone].causal,
+            BACKBONES[self.spec.backbone].uses_popularity,
             self.spec.max_copies or 0,
             self.spec.suggestions or 0,
             self._temporary_ids,
@@ -60,7 +61,7 @@ class Blueprint:
 
     def model(self, weights: dict[str, Tensor] | None = None) -> Recommender:
         """With fresh weights from torch's global generator, if none are given."""
-        features = feature_count(self.vocabulary, self.statistics) * self.spec.copy_history
+        features = feature_counts(self.vocabulary, self.statistics)
         rates = self.statistics.rates.shape[2]
         model = Recommender(self.spec.backbone, self.shape, rates, features)
         if weights is not None:

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from klmopd_cli.semantic_ids.trie import Trie
 
 PSEUDO_RATE = 0.1
+UNCOUNTED_RATE = 1e-4  # of an item that comes after the snapshot
 
 
 class Catalogue(nn.Module):
@@ -20,7 +21,8 @@ class Catalogue(nn.Module):
         prior = np.zeros((len(rates), self.nodes, 1 + rates.shape[2]), dtype=np.float32)
         prior[:, 0, 0] = 1
         for snapshot, table in zip(prior, rates, strict=True):
-            snapshot[1:, 1:] = np.log(trie.totals(table + np.float32(PSEUDO_RATE))[1:])
+            pseudo = np.where(table.any(axis=1, keepdims=True), PSEUDO_RATE, UNCOUNTED_RATE)
+            snapshot[1:, 1:] = np.log(trie.totals(table + pseudo.astype(np.float32))[1:])
         self.register_buffer("prior", torch.from_numpy(prior).flatten(0, 1), persistent=False)
 
     def popularity(self, nodes: Tensor, snapshot: Tensor, weights: Tensor) -> Tensor:

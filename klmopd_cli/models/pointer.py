@@ -6,7 +6,6 @@ import torch
 from torch import Tensor, nn
 
 from klmopd_cli.data.batches import Copies
-from klmopd_cli.data.slots import CONTEXT_FEATURES
 
 HIDDEN = 32
 LOGIT_LIMIT = 25.0  # keeps every share far from float32's underflow
@@ -20,11 +19,11 @@ class Shares(NamedTuple):
 
 
 class Pointer(nn.Module):
-    def __init__(self, features: int, width: int) -> None:
+    def __init__(self, slot_features: int, request_features: int, width: int) -> None:
         super().__init__()
-        self.read_slot = nn.Linear(features, HIDDEN, bias=False)
+        self.read_slot = nn.Linear(slot_features, HIDDEN, bias=False)
         self.read_summary = nn.Linear(width, HIDDEN, bias=False)
-        self.read_context = nn.Linear(CONTEXT_FEATURES, HIDDEN)
+        self.read_context = nn.Linear(request_features, HIDDEN)
         nn.init.normal_(self.read_summary.weight, std=0.01)
         self.mix = nn.Linear(HIDDEN, HIDDEN // 2)
         self.score = nn.Parameter(torch.randn(HIDDEN // 2) * 0.5)

@@ -3,6 +3,7 @@
     P(item)           = g * P_generate(item) + sum of the shares of the slots that hold it
     P(token | prefix) = mass(prefix + token) / mass(prefix)
 
+Where repeats are rare, the generator leaves the history's own items to the pointer.
 Every token keeps a positive probability. Only sampling and search are held to real items.
 """
 
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 
 from klmopd_cli.data.batches import Batch
 from klmopd_cli.engine.devices import mixed_precision
-from klmopd_cli.models.backbone import Backbone, Shape
+from klmopd_cli.models.backbone import Backbone, Memory, Shape
 from klmopd_cli.models.catalogue import Catalogue
 from klmopd_cli.models.compact import Compact
 from klmopd_cli.models.pointer import Pointer
@@ -29,10 +30,10 @@ FLOOR = {torch.float32: 1e-30, torch.float64: 1e-300}  # where a softmax has und
 
 
 class Recommender(nn.Module):
-    def __init__(self, backbone: str, shape: Shape, rates: int, slot_features: int) -> None:
+    def __init__(self, backbone: str, shape: Shape, rates: int, features: tuple[int, int]) -> None:
         super().__init__()
         self.backbone = BACKBONES[backbone](shape)
-        self.pointer = Pointer(slot_features, shape.width) if slot_features else None
+        self.pointer = Pointer(*features, shape.width) if shape.copy_history else None
         # Multiples of the learning rate. Weights that read statistics can move far without
         # memorising rows, and beside a pointer the backbone has less to learn.
         self.paces = {"popularity": 8.0} | (
@@ -42,6 +43,10 @@ class Recommender(nn.Module):
         self.popularity = nn.ParameterList(
             torch.tensor(start) for _ in range(shape.levels * self.backbone.uses_popularity)
         )
+
+    def encode(self, catalogue: Catalogue, batch: Batch) -> Memory:
+        with mixed_precision(batch.item.device):
+            return self.backbone.encode(batch, catalogue.trie.spell(batch.item))
 
     def target_log_probs(self, catalogue: Catalogue, batch: Batch) -> Tensor:
         """`[query]`. The next-token probabilities of an ID multiply to its item's mass."""
@@ -53,12 +58,11 @@ class Recommender(nn.Module):
             generated.append(reader.generator_logits().log_softmax(-1)[:, 0].gather(1, token))
             walk.advance(token)
         log_prob = torch.cat(generated, dim=1).sum(1)
-        if reader.shares is None:
+        if reader.shares is None or batch.copies is None:
             return log_prob
-        slot = batch.targets.slot
-        pointed = torch.where(
-            slot >= 0, reader.shares.slots.index_select(0, slot.clamp(min=0)), -1e4
-        )
+        has_slot, slot = batch.targets.slot >= 0, batch.targets.slot.clamp(min=0)
+        pointed = torch.where(has_slot, reader.shares.slots.index_select(0, slot), -1e4)
+        log_prob = log_prob + (-batch.copies.avoided[slot] * has_slot).log1p()
         return torch.logaddexp(log_prob + reader.shares.generator[batch.query_request], pointed)
 
 
@@ -72,8 +76,7 @@ class Reader:
         self._model, self._walk, self._dtype = model, walk, dtype
         batch = walk.batch
         self._precision = mixed_precision(batch.item.device)
-        with self._precision:
-            self.memory = model.backbone.encode(batch, walk.catalogue.trie.spell(batch.item))
+        self.memory = model.encode(walk.catalogue, batch)
         self._state: Tensor | None = None
         self.shares = model.pointer(self.memory.summary, batch.copies) if model.pointer else None
 
@@ -96,16 +99,15 @@ class Reader:
     def next_log_probs(self) -> Tensor:
         """`[query, beam, token]`."""
         logits, walk = self.generator_logits(), self._walk
-        if self.shares is None or walk.slots is None:
+        if self.shares is None or walk.slots is None or walk.batch.copies is None:
             return logits.log_softmax(-1)
         # `generator` is its share of the prefix's mass, and `scale` is 1 / that mass. Working
         # relative to the prefix keeps long IDs from underflowing.
         if walk.choice is None:
             self._slots = self.shares.slots.to(self._dtype).exp()
             generator = self.shares.generator.to(self._dtype).exp()[:, None]
-            total = generator + walk.slots.gather(self._slots, logits).sum(
-                -1
-            )  # 1, but for rounding
+            # It is 1, but for rounding.
+            total = generator + walk.slots.gather(self._slots, logits).sum(-1)
             generator, self._scale = generator / total, 1 / total
         else:
             chosen = self._probs.flatten(1).gather(1, walk.choice)
@@ -114,7 +116,13 @@ class Reader:
             # No slot lies under a prefix that is light enough to reach this ceiling.
             log_scale = self._scale.gather(1, parent).log() - chosen.log()
             self._scale = log_scale.clamp(max=60).exp()
-        self._generated = logits.softmax(-1) * generator[..., None] + FLOOR[self._dtype]
+        generated = logits.softmax(-1) * generator[..., None]
+        if walk.level == walk.catalogue.trie.levels - 1:
+            # What is dropped goes to the reserved token, which ends no ID, so the sum stays 1.
+            dropped = generated * walk.slots.gather(walk.batch.copies.avoided.to(logits), logits)
+            generated = generated - dropped
+            generated[..., -1] += dropped.sum(-1)
+        self._generated = generated + FLOOR[self._dtype]
         pointed = walk.slots.gather(self._slots, logits)
         self._probs = torch.addcmul(self._generated, pointed, self._scale[..., None])
         return self._probs.log()

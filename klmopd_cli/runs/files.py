@@ -102,7 +102,7 @@ def read_arrays(path: Path) -> tuple[Arrays, dict[str, Any]]:
 
 
 def _sealed(content: Mapping[str, Any], indent: int | None = None) -> str:
-    content = {"format": FORMAT, **content}
+    content = {**content, "format": FORMAT}
     return json.dumps(content | {"seal": digest_of(content)}, indent=indent) + "\n"
 
 

@@ -1,6 +1,6 @@
 """The names inside an out folder, and the versions of what is computed there."""
 
-FORMAT = 1  # of the stored files
+FORMAT = 2  # of the stored files
 STORE = ".store"
 MANIFEST = "experiment.json"
 RECORDS = "records"
@@ -10,12 +10,12 @@ GROUNDWORK = "calibration"  # the record of a seed's stages up to the calibratio
 # and the earlier results are kept under another name.
 MATHS = {
     "read": 1,
-    "statistics": 1,
+    "statistics": 2,
     "tokenize": 1,
-    "pretrain": 1,
-    "teacher": 1,
+    "pretrain": 2,
+    "teacher": 2,
     "calibrate": 1,
-    "distill": 1,
+    "distill": 2,
     "evaluate": 1,
     "final-kl": 1,
 }

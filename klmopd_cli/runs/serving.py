@@ -31,6 +31,7 @@ from klmopd_cli.runs.files import (
 )
 from klmopd_cli.runs.inputs import Inputs
 from klmopd_cli.runs.layout import MANIFEST, STORE
+from klmopd_cli.runs.migrations import upgraded
 from klmopd_cli.runs.results import find_folder
 from klmopd_cli.runs.sheets import item_table
 from klmopd_cli.runs.store import as_tensors
@@ -132,7 +133,7 @@ def load_model(
         raise RunError(f"{error}. Its `klmopd train` command makes it again") from None
     if arm not in (None, facts["arm"]) or seed not in (None, facts["seed"]):
         raise InputError(f"{path} holds only {facts['arm']} of seed {facts['seed']}")
-    return Model(facts, arrays, chosen)
+    return Model(facts, upgraded(arrays, facts["format"]), chosen)
 
 
 def trained_folder(spec: Spec, log: Log, out: Path, final: bool, audience: Audience) -> Path:
@@ -157,15 +158,15 @@ def _from_experiment(path: Path, arm: str, seed: int, device: torch.device) -> M
     manifest, record = folder.manifest(), folder.record(seed, arm, folder.own_versions().get(arm))
     if not record or "model" not in record:
         raise NotTrainedError(f"{path} has no trained {arm} of seed {seed}")
-    parts = {}
+    arrays: Arrays = {}
     for part, (file, digest) in record["model"].items():
         stored = path.resolve().parent / STORE / Path(file).name
-        parts[part], facts = read_arrays(stored) if stored.exists() else ({}, {})
+        found, facts = read_arrays(stored) if stored.exists() else ({}, {})
         if facts.get("digest") != digest:
             raise NotTrainedError(f"the stored {arm} of seed {seed} in {path} has been deleted")
-    statistics = restore(ItemStatistics, parts["statistics"], "statistics").latest()
-    weights = {WEIGHTS + name: array for name, array in parts["weights"].items()}
-    arrays = parts["statistics"] | flatten(statistics, "statistics") | parts["ids"] | weights
+        arrays |= {WEIGHTS * (part == "weights") + name: array for name, array in found.items()}
+    arrays = upgraded(arrays, record["format"])
+    arrays |= flatten(restore(ItemStatistics, arrays, "statistics").latest(), "statistics")
     origin = {
         "experiment": path.name,
         "fingerprint": manifest["fingerprint"],

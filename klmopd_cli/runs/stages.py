@@ -112,7 +112,10 @@ class Stages:
         if row.startswith(TEACHER_PREFIX):
             return self.teachers[self.objectives.index(row.removeprefix(TEACHER_PREFIX))]
         if row == "joint-sft":
-            return self._tuned("distill", row, self.ground.importance, self.spec.distill.budget)
+            # An arm's steps, at the rate that suits real rows.
+            rate = self.spec.teachers.budget.learning_rate
+            budget = self.spec.distill.budget._replace(learning_rate=rate)
+            return self._tuned("distill", row, self.ground.importance, budget)
         if row == "weight-average":
             return self._get("distill", row, self._faculty_inputs, self._average, shared=False)
         return self._distilled(row, own)

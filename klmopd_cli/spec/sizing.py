@@ -21,7 +21,7 @@ COMPACT = {"width": 64, "encoder_layers": 2, "decoder_layers": 2, "heads": 4, "d
 TIGER = {"width": 128, "encoder_layers": 4, "decoder_layers": 4, "heads": 6, "dropout": 0.1}
 POINTER = {"max_copies": 256, "suggestions": 48}
 ARM_EXTRAS: dict[str, dict[str, Any]] = {
-    "trust-mopd-style": {"gamma": 1.0},
+    "trust-mopd-style": {"gamma": 2.0},
     "smopd-style": {"rollouts": 4},
 }
 ROOM = 4  # IDs per item, so that few items are pushed off their nearest code
@@ -68,13 +68,15 @@ def resolve(spec: Spec, sizes: Sizes) -> Spec:
     teachers = _filled(spec.teachers, {} if spec.teachers.steps else {"max_passes": TEACHER_PASSES})
     # Wider models need gentler steps.
     rate = min(1.0, 64 / (model.width or 64)) * (0.4 if model.backbone == "tiger" else 1.0)
+    # With no pointer beside it, the compact generator has further to go to its teachers.
+    haste = 2.5 if model.backbone == "compact" and not model.copy_history else 1.0
     return spec.model_copy(
         update={
             "tokenizer": _tokenizer(spec.tokenizer, sizes),
             "model": model,
             "pretrain": _stage(spec.pretrain, PRETRAIN, sizes.pretraining_rows, rate),
             "teachers": _stage(teachers, TEACHERS, sizes.middle_rows, rate),
-            "distill": _stage(spec.distill, DISTILL, sizes.middle_rows, rate),
+            "distill": _stage(spec.distill, DISTILL, sizes.middle_rows, rate * haste),
         }
     )
 

@@ -24,6 +24,7 @@ class Rollouts:
     initial: Tensor  # [request, position, token]
     usual_departure: Tensor  # [teacher] the mean of `departure` on the initial student's rollouts
     demand: Tensor  # [teacher, request] the objective's expected weight, over its mean
+    repeats: Tensor  # like `teachers`: mass added to a teacher's items under each prefix and token
     rewards: Tensor  # [teacher, history, rollout] the weight of the rows that a rollout hit
     totals: Tensor  # the arm's `statistics`, summed over the whole step
     gamma: float
@@ -44,6 +45,7 @@ class Arm:
     statistics: Callable[[Rollouts], Tensor] | None = None  # sums over a part's requests
     needs_initial: bool = False
     needs_demand: bool = False
+    needs_repeats: bool = False
     needs_rewards: bool = False
 
 
@@ -69,11 +71,11 @@ def pre_averaged(r: Rollouts) -> Tensor:
 
 
 def posterior_mixture(r: Rollouts) -> Tensor:
-    """Each teacher counts by the chance that the prefix so far came from it."""
+    """The next-token form of one mixture over items: of the teachers, with their repeats added."""
     chosen = r.teachers.gather(3, r.tokens.expand(len(r.teachers), -1, -1)[..., None])[..., 0]
-    prior = (r.importance[:, None] * r.demand).log()[..., None]
-    posterior = (prior + chosen.cumsum(2) - chosen).softmax(0)
-    return kl(mixture(r.teachers, posterior), r.student).sum(1)
+    masses = torch.logaddexp((chosen.cumsum(2) - chosen)[..., None] + r.teachers, r.repeats.log())
+    prior = r.importance[:, None] * r.demand / (1 + r.repeats[:, :, 0].sum(-1))
+    return kl(mixture(masses, prior[..., None]).log_softmax(-1), r.student).sum(1)
 
 
 def trust_mopd_style(r: Rollouts) -> Tensor:
@@ -106,7 +108,7 @@ DISTILLING_ARMS = {
     "forward-kl": Arm(forward_kl),
     "dynamic-weights": Arm(dynamic_weights, statistics=lambda r: r.reverse_kl.sum(1)),
     "pre-averaged": Arm(pre_averaged),
-    "posterior-mixture": Arm(posterior_mixture, needs_demand=True),
+    "posterior-mixture": Arm(posterior_mixture, needs_demand=True, needs_repeats=True),
     "smopd-style": Arm(smopd_style, statistics=_advantage_moments, needs_rewards=True),
     "trust-mopd-style": Arm(trust_mopd_style, needs_initial=True),
 }

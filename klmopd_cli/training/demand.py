@@ -1,6 +1,7 @@
 """What the middle window's requests were worth to each objective."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -13,8 +14,7 @@ from klmopd_cli.data.statistics import capped
 from klmopd_cli.engine import processes
 from klmopd_cli.engine.checkpoints import Monitor
 from klmopd_cli.engine.loop import Part, adam, optimise
-from klmopd_cli.models.recommender import Reader, Recommender
-from klmopd_cli.models.walk import Walk
+from klmopd_cli.models.recommender import Recommender
 from klmopd_cli.training.setting import Setting
 
 HEAD_REQUESTS = 65_536
@@ -56,14 +56,14 @@ def fit_demand(teachers: Sequence[Recommender], setting: Setting) -> nn.Module:
 
     A Poisson loss has that conditional mean as its optimum. Every process fits the same head.
     """
-    batcher, stream = setting.batcher, random_stream(setting.seed, "demand", 0)
+    batcher, catalogue = replace(setting.batcher, max_copies=0), setting.blueprint.catalogue
+    stream = random_stream(setting.seed, "demand", 0)
     chosen = np.sort(stream.permutation(len(setting.middle_requests))[:HEAD_REQUESTS])
     summaries = []
     with torch.no_grad():
         for part in np.split(chosen, range(setting.micro_batch, len(chosen), setting.micro_batch)):
             batch = batcher.for_rollouts(setting.middle_requests[part], salt=0)
-            walk = Walk(setting.blueprint.catalogue, batch, follow_slots=False)
-            summaries.append(torch.cat([Reader(t, walk).memory.summary for t in teachers], dim=1))
+            summaries.append(torch.cat([t.encode(catalogue, batch).summary for t in teachers], 1))
     inputs, worth = torch.cat(summaries).float(), batcher.tensor(Baskets(setting).worth()[chosen])
     torch.manual_seed(int(stream.integers(2**62)))
     head = nn.Sequential(nn.Linear(inputs.shape[1], 32), nn.ReLU(), nn.Linear(32, len(teachers)))

@@ -16,8 +16,12 @@ from klmopd_cli.models.recommender import Recommender
 from klmopd_cli.spec.training import ArmSpec
 from klmopd_cli.training.arms import Arm, Rollouts
 from klmopd_cli.training.demand import Baskets, fit_demand
+from klmopd_cli.training.repeats import Repeats
 from klmopd_cli.training.rollouts import roll_out
 from klmopd_cli.training.setting import Setting
+
+PASSES = 2  # over the middle window, at least, before a history is drawn twice in a step
+MIN_HISTORIES = 128  # in a step
 
 
 @dataclass(frozen=True)
@@ -51,10 +55,16 @@ class Distillation:
     ) -> None:
         self._student, self._faculty, self._arm = student, faculty, arm
         self._setting, self._budget = setting, settings.budget
-        self._gamma, self._repeats = settings.gamma or 1.0, settings.rollouts or 1
+        self._gamma, self._group = settings.gamma or 1.0, settings.rollouts or 1
         self._at_once = setting.at_once(self._budget.batch_size)
-        self._shuffle = setting.shuffle(setting.middle_requests, "distill")
+        # A history that is due many times is drawn several times in a row, and encoded once.
+        due = self._budget.requests // len(setting.middle_requests)
+        self._draws = min(max(due // PASSES, 1), max(self._budget.batch_size // MIN_HISTORIES, 1))
+        self._shuffle = setting.shuffle(np.repeat(setting.middle_requests, self._draws), "distill")
         self._demand = fit_demand(faculty.teachers, setting) if arm.needs_demand else None
+        # Teachers that copy have learned their repeats already.
+        lacks_repeats = arm.needs_repeats and not setting.blueprint.spec.copy_history
+        self._repeats = Repeats(faculty.teachers, setting) if lacks_repeats else None
         self._baskets = Baskets(setting) if arm.needs_rewards else None
         device = setting.batcher.device
         self._calibration = Calibration(
@@ -71,10 +81,10 @@ class Distillation:
 
     def parts_of(self, step: int) -> list[Part]:
         stream, salt = self._setting.start_step("distill", step)
-        requests = self._shuffle.take(step, self._budget.batch_size)
-        shape = (len(requests), self._repeats, self._setting.blueprint.shape.levels)
+        requests = self._shuffle.take(step, self._budget.batch_size) // self._draws
+        shape = (len(requests), self._group, self._setting.blueprint.shape.levels)
         noise = stream.random(shape, dtype=np.float32)
-        shares = list(self._setting.shares(len(requests), self._at_once, self._repeats))
+        shares = list(self._setting.shares(len(requests), self._at_once, self._group))
         samplers = [
             partial(self._roll_out, requests[part], noise[part], salt) for part, _ in shares
         ]
@@ -95,7 +105,7 @@ class Distillation:
             rollouts = kept[index] if kept else samplers[index]()
             if totals is not None:
                 rollouts.totals = totals
-            share = shares[index][1] / (len(requests) * self._repeats)
+            share = shares[index][1] / (len(requests) * self._group)
             loss = self._arm.loss(rollouts).sum() * share
             distances = rollouts.reverse_kl.detach().sum(1) * share
             return {"loss": loss} | kl_quantities(distances, self._faculty.names)
@@ -104,16 +114,17 @@ class Distillation:
 
     def _roll_out(self, requests: np.ndarray, noise: np.ndarray, salt: int) -> Rollouts:
         setting, faculty, count = self._setting, self._faculty, len(self._faculty.teachers)
-        requests = np.repeat(requests, self._repeats)
+        requests = np.repeat(requests, self._group)
+        rows = setting.middle_requests[requests]
         sampled = roll_out(
             self._student,
             [*faculty.teachers, *[faculty.initial] * self._arm.needs_initial],
             setting.blueprint.catalogue,
-            setting.batcher.for_rollouts(setting.middle_requests[requests], salt),
+            setting.batcher.for_rollouts(rows, salt),
             setting.batcher.tensor(noise.reshape(len(requests), -1)),
         )
         summaries = torch.cat(sampled.summaries[:count], dim=1)
-        absent = sampled.tokens.new_empty(0)
+        absent, nothing = sampled.tokens.new_empty(0), sampled.others.new_zeros(1, 1, 1, 1)
         rewards = self._baskets.rewards(requests, sampled.items) if self._baskets else None
         return Rollouts(
             student=sampled.sampler,
@@ -124,7 +135,8 @@ class Distillation:
             initial=sampled.others[-1] if self._arm.needs_initial else absent,
             usual_departure=self._usual_departure,
             demand=self._demand(summaries).exp().T if self._demand else absent,
-            rewards=absent if rewards is None else rewards.view(count, -1, self._repeats),
+            repeats=self._repeats.masses(rows, sampled.tokens) if self._repeats else nothing,
+            rewards=absent if rewards is None else rewards.view(count, -1, self._group),
             totals=absent,
             gamma=self._gamma,
         )

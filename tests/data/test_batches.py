@@ -75,7 +75,7 @@ def test_own_items_are_the_distinct_items_of_the_whole_history_newest_first(rows
 @quick
 @given(LOGS)
 def test_a_target_is_reachable_if_it_is_in_the_catalogue_or_the_history(rows):
-    batcher, targets = tiny.shop().batcher(rows), scored(rows)
+    batcher, targets = replace(tiny.shop().batcher(rows), counted_only=False), scored(rows)
     batch = batcher.for_targets(targets, salt=3)
     for query, target in enumerate(targets):
         item, slot = rows[target].item, batch.targets.slot[query]
@@ -86,6 +86,34 @@ def test_a_target_is_reachable_if_it_is_in_the_catalogue_or_the_history(rows):
             assert batch.copies.source[slot] == batcher.histories.item[target]
             assert batch.copies.request[slot] == batch.query_request[query]
             assert batch.copies.item[slot] == batch.targets.item[query]
+
+
+@pytest.mark.parametrize(("backbone", "first"), [("compact", False), ("tiger", True)])
+def test_a_backbone_that_reads_counts_is_not_trained_on_an_item_before_it_has_one(backbone, first):
+    rows = [Row(f"u{user}", user, "i0") for user in range(8)]
+    rows += [Row("u0", 30, "i1"), Row("u1", 60, "i1")]
+    setting = tiny.shop(backbone, False, rows=tuple(rows)).setting
+    batch = setting.batcher.for_targets(setting.rows(middle=False), salt=1)
+    assert batch.targets.reachable.tolist() == [first, True]
+
+
+@quick
+@given(LOGS)
+def test_a_habit_halves_every_two_and_every_eight_visits(rows):
+    rows = [row._replace(weight=(1.0, 1.0 + row.hour)) for row in rows]
+    histories = tiny.shop().batcher(rows).histories
+    scale = histories.vocabulary.weight_scale
+    for index, row in enumerate(rows):
+        visits = sorted({other.hour for other in rows if other.user == row.user})
+        expected = sum(
+            np.outer(
+                0.5 ** ((visits.index(row.hour) - visits.index(other.hour)) / np.array([2, 8])),
+                [1, *(other.weight / scale)],
+            )
+            for other in rows[: index + 1]
+            if (other.user, other.item) == (row.user, row.item)
+        )
+        assert histories.dealings.habits[index] == pytest.approx(np.log1p(expected), rel=2e-3)
 
 
 def test_a_batch_holds_nothing_of_the_requests_time_basket_or_user_id():

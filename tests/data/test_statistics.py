@@ -70,6 +70,13 @@ def test_neighbours_are_the_items_of_the_same_users():
         assert statistics.neighbours[place][statistics.affinity[place] > 0].tolist() == [partner]
 
 
+@pytest.mark.parametrize(("repeats", "avoidance"), [(0, 1), (3, 1 / 2), (6, 0), (10, 0)])
+def test_avoidance_falls_to_zero_as_repeats_reach_three_rows_in_ten(repeats, avoidance):
+    rows = [Row(f"u{user}", user, "i00") for user in range(10)]
+    rows += [Row(f"u{user}", 20 + user, "i00" if user < repeats else "i01") for user in range(10)]
+    assert measured(rows).avoidance[-1] == pytest.approx(avoidance)
+
+
 @pytest.mark.parametrize("size", [20, 5000])
 def test_one_huge_weight_is_cut_and_the_others_are_kept(size):
     usual = [0.0, 1.0, 2.0, 3.0] * size

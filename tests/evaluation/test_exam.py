@@ -58,7 +58,7 @@ def test_a_rank_is_the_targets_place_among_all_candidates_and_any_other_is_a_mis
 
 def test_a_target_is_ranked_exactly_when_its_prefix_survives_every_level():
     shop = tiny.shop()
-    table = rank_by_model(shop.exam, shop.model(), shop.blueprint, 3, 100, QUIET)
+    table = rank_by_model(shop.exam, shop.model(), shop.blueprint, 4, 100, QUIET)
     assert (np.diff(table[:, 1:]) <= 0).all()
     assert np.array_equal(table[:, 0] > 0, table[:, -1])
     assert table[:, 1].sum() > table[:, -1].sum() > 0

@@ -3,7 +3,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from klmopd_cli.models.recommender import BACKBONES
+from klmopd_cli.models.recommender import BACKBONES, Reader
+from klmopd_cli.models.walk import Walk
 from tests import tiny
 from tests.tiny import MAX_HISTORY, Row, along, chosen, mixture_masses
 
@@ -30,6 +31,15 @@ def test_next_token_probabilities_sum_to_one_and_multiply_to_the_mixtures_mass(s
     assert_close(probs.sum(-1), torch.ones_like(probs[..., 0]), rtol=1e-5, atol=0)
     assert sum(masses).sum().item() == pytest.approx(1, abs=1e-5)
     assert_close(chosen(probs, ids).prod(1), sum(masses), rtol=1e-4, atol=1e-25)
+
+
+def test_where_nobody_repeats_an_own_item_has_only_its_share_of_the_pointer():
+    rows = [Row(f"u{u}", 10 * n + u, f"i{(u + n) % 9}") for u in range(9) for n in range(8)]
+    shop = tiny.shop(rows=tuple(rows))
+    model, batcher = shop.model(), shop.batcher([Row("a", 91, "i3"), Row("a", 92, "i5")])
+    batch, ids = batcher.for_search(np.array([2, 2])), some_ids(shop, 6)[[5, 3]]
+    slots = Reader(model, Walk(shop.catalogue, batch)).shares.slots
+    assert_close(chosen(along(model, shop, batch, ids), ids).prod(1).float(), slots[:2].exp())
 
 
 def test_supervised_training_scores_a_target_by_the_same_distribution(shop):

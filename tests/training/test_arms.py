@@ -30,6 +30,7 @@ def case(importance=(0.5, 0.5)):
         initial=initial.log_softmax(-1),
         usual_departure=torch.rand(count).double() + 1,
         demand=torch.rand(count, REQUESTS).double() + 0.5,
+        repeats=torch.randn(count, REQUESTS, POSITIONS, TOKENS).double().relu() / 9,
         rewards=rewards,
         totals=torch.empty(0),
         gamma=2.0,
@@ -79,9 +80,12 @@ def pre_averaged(p, q, r):
 def posterior_mixture(p, q, r):
     loss = 0
     for t in range(POSITIONS):
-        prefix = [chosen(teacher, r.tokens)[:, :t].prod(1) for teacher in q]
-        belief = shares([r.importance[j] * r.demand[j] * prefix[j] for j in range(len(q))])
-        loss += plain_kl(weighted([each[:, None] for each in belief], q[:, :, t]), p[:, t])
+        mass = 0
+        for j, teacher in enumerate(q):
+            own = chosen(teacher, r.tokens)[:, :t].prod(1, keepdim=True) * teacher[:, t]
+            corrected = (own + r.repeats[j, :, t]) / (1 + r.repeats[j, :, 0].sum(1, keepdim=True))
+            mass += r.importance[j] * r.demand[j, :, None] * corrected
+        loss += plain_kl(mass / mass.sum(1, keepdim=True), p[:, t])
     return loss
 
 

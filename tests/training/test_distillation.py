@@ -59,9 +59,20 @@ def test_all_arms_start_from_the_same_requests_and_samples():
     assert torch.equal(first.tokens, second.tokens) and torch.equal(first.teachers, second.teachers)
 
 
-@pytest.mark.parametrize("name", DISTILLING_ARMS)
-def test_unequal_micro_batches_give_the_gradient_of_one_big_batch(name):
-    shop, arm = tiny.shop(), DISTILLING_ARMS[name]
+def test_histories_that_are_due_many_times_are_drawn_together_and_equally_often():
+    shop = tiny.shop()
+    count = len(shop.setting.middle_requests)
+    seen, _ = seen_by_the_loss(shop, DISTILLING_ARMS["mopd"].loss, batch_size=count * 10)
+    first_tokens = torch.cat([rollouts.initial[:, 0] for rollouts in seen])
+    _, draws = first_tokens.round(decimals=3).unique(dim=0, return_counts=True)
+    assert len(first_tokens) == count * 10 and not (draws % 10).any()
+
+
+@pytest.mark.parametrize(
+    ("name", "copying"), [*((name, True) for name in DISTILLING_ARMS), ("posterior-mixture", False)]
+)
+def test_unequal_micro_batches_give_the_gradient_of_one_big_batch(name, copying):
+    shop, arm = tiny.shop("compact", copying), DISTILLING_ARMS[name]
     in_parts = shop.with_setting(micro_batch=12).first_step(arm, batch_size=29)
     assert_close(in_parts, shop.first_step(arm, batch_size=29), rtol=1e-4, atol=1e-6)
 

@@ -29,6 +29,7 @@ def test_the_windows_hold_the_rows_with_a_history_and_a_row_at_the_cut_is_the_la
 def test_tuning_learns_each_items_share_of_the_objectives_weight(mix, expected):
     basket = [("i0", (1.0, 0.0)), ("i0", (1.0, 0.0)), ("i1", (0.0, 10.0)), ("i2", (0.0, 30.0))]
     rows = [Row(user, hour, "i3") for user in "abcd" for hour in (0, 1)]
+    rows += [Row("z", 0, item) for item in ("i0", "i1", "i2")]
     rows += [Row(user, 80, item, "view", weight) for user in "abcd" for item, weight in basket]
     shop = tiny.shop("compact", False, rows=tuple(rows), ids=(2, 2))
     model = shop.model()
