@@ -157,7 +157,7 @@ class Shop:
 def shop(backbone="compact", copy_history=True, *, rows=ROWS, ids=(3, 4), device="cpu", **model):
     """Its items have random distinct IDs of `ids`: levels and codebook size."""
     split = Split(log_of(rows), MIDDLE * HOUR, TEST * HOUR)
-    vocabulary = Vocabulary.of(split.log, split.log.time < TEST * HOUR, split.catalogue_of_log())
+    vocabulary = Vocabulary.of(split.log, split.log.time < TEST * HOUR, split.in_catalogue)
     past = Histories(split.past, vocabulary)
     model = (
         {"backbone": backbone, "copy_history": copy_history, "max_history": MAX_HISTORY}

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from klmopd_cli.cli.options import RESULTS
+
 if TYPE_CHECKING:
     from klmopd_cli.report.view import View
 
@@ -43,7 +45,7 @@ def report(
     ] = None,
     out: Annotated[
         Path, typer.Option(metavar="DIR", help="The folder to read when no PATH is given.")
-    ] = Path("results"),
+    ] = RESULTS,
     baseline: Annotated[
         str | None, typer.Option(metavar="NAME", help="Compare every row with this one.")
     ] = None,

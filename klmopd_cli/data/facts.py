@@ -14,7 +14,7 @@ LARGEST_ROWS = 10
 
 def describe(split: Split, left_out: Mapping[str, int], spec: Spec) -> list[Fact]:
     """Counts are ints and shares are floats from 0 to 1."""
-    log, catalogue = split.log, split.catalogue_of_log()
+    log, catalogue = split.log, split.in_catalogue
     kept = len(log) + split.dropped_rows
     facts: list[Fact] = [
         ("data", spec.data.label),

@@ -30,7 +30,8 @@ class Split:
         early, late = self.log.time < self.middle_start, self.log.time >= self.test_start
         return {"pretraining": early, "middle": ~(early | late), "test": late}
 
-    def catalogue_of_log(self) -> np.ndarray:
+    @cached_property
+    def in_catalogue(self) -> np.ndarray:
         """[item of `log`] bool."""
         return self.log.item_counts(self.log.time < self.test_start) >= self.min_item_count
 
@@ -64,7 +65,7 @@ def _cuts(time: np.ndarray, shares: tuple[Fraction, Fraction]) -> tuple[int, int
 
 
 def _refuse_empty_windows(split: Split, objectives: list[str], final: bool) -> None:
-    log, catalogue = split.log, split.catalogue_of_log()
+    log, catalogue = split.log, split.in_catalogue
     shrunk = split.min_item_count > 1
     if catalogue.sum() < 2:
         remedy = "Lower data.min_item_count" if shrunk else "Check data.columns.item"

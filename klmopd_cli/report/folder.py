@@ -6,13 +6,13 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
 from klmopd_cli.errors import InputError
 from klmopd_cli.report.experiment import Record
 from klmopd_cli.runs.layout import FORMAT
+from klmopd_cli.spec.keys import dotted
 
 RESTORE = "Run the experiment's `train` or `ablate` command again to restore it"
 # For each file: the columns that identify a row, and its figures.
@@ -44,14 +44,6 @@ def read_folder(folder: Path) -> tuple[bytes, Record, dict[str, pd.DataFrame]]:
                 na_values={column: ["", "nan"] for column in ["seed", *figures]},
             )
     return contents["metrics"], record, frames
-
-
-def flatten(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in tree.items():
-        nested = isinstance(value, dict)
-        flat |= flatten(value, f"{prefix}{key}.") if nested else {prefix + key: value}
-    return flat
 
 
 @contextmanager
@@ -95,11 +87,11 @@ def _read_record(folder: Path) -> Record:
                 f"{path} has format {stored['format']}, from a newer klmopd; this one reads "
                 f"format {FORMAT}. Upgrade klmopd to open it."
             )
-        data, settings = flatten(stored["data"]), flatten(stored["settings"])
+        data, settings = dotted(stored["data"]), dotted(stored["settings"])
         objectives = stored["settings"].get("objectives", {})
         importance = {name: float(o.get("importance", 1)) for name, o in objectives.items()}
     with _parsing(log):
         # What follows the last newline is a line that a job has not finished.
         lines = log.read_bytes().split(b"\n")[:-1] if log.exists() else []
-        runs = [flatten(json.loads(line)) for line in lines if line.strip()]
+        runs = [dotted(json.loads(line)) for line in lines if line.strip()]
     return Record(data, settings, importance, runs)

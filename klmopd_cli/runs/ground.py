@@ -30,7 +30,7 @@ class Ground:
         read = _read(spec, store)
         self.read = read._replace(arrays={})
         inputs = Inputs.of(spec, restore(Log, read.arrays, "log"), final)
-        self.spec, self.name, self.fingerprint = inputs.spec, inputs.name, inputs.fingerprint
+        self.spec, self.name, self.fingerprint = inputs.spec, inputs.name, inputs.fingerprint()
         self.vocabulary, self.supplied = inputs.vocabulary, inputs.supplied
         self.teacher_budgets = [teacher_budget(self.spec, n) for n in inputs.sizes.objective_rows]
         self.past_digest, self.tokenizer = inputs.past_digest, inputs.tokenizer

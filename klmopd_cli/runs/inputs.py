@@ -32,7 +32,7 @@ class Inputs:
     def of(cls, spec: Spec, log: Log, final: bool = False) -> Self:
         split = split_log(log, spec, final)
         earlier = split.log.time < split.test_start
-        vocabulary = Vocabulary.of(split.log, earlier, split.catalogue_of_log())
+        vocabulary = Vocabulary.of(split.log, earlier, split.in_catalogue)
         supplied, shape = None, None
         if spec.tokenizer.ids:
             supplied = supplied_ids(spec.tokenizer.ids, vocabulary)
@@ -67,10 +67,9 @@ class Inputs:
         settings = self.spec.tokenizer.model_dump(exclude={"ids", "embeddings"})
         return settings | {"supplied": self.supplied and digest_of(self.supplied.table)}
 
-    @cached_property
-    def fingerprint(self) -> str:
+    def fingerprint(self, maths: dict[str, int] = MATHS) -> str:
         """Stands for the data and settings. Where the files lie, and their form, do not count."""
         settings = self.spec.model_dump(mode="json", exclude={"name", "seeds", "data", "tokenizer"})
         settings["objectives"] = {n: each.importance for n, each in self.spec.objectives.items()}
         data = [self.split.log.digest(), self.split.middle_start, self.split.test_start]
-        return digest_of(MATHS, data, self.past_digest, self.tokenizer, settings)[:16]
+        return digest_of(maths, data, self.past_digest, self.tokenizer, settings)[:16]

@@ -15,13 +15,15 @@ from klmopd_cli import __version__
 from klmopd_cli.engine import processes
 from klmopd_cli.engine.devices import describe_device
 from klmopd_cli.runs.ground import Ground
+from klmopd_cli.runs.layout import MATHS
 from klmopd_cli.spec.experiment import Spec
 
 
 def manifest_of(ground: Ground) -> dict[str, Any]:
     """It travels with exported models, so it names files but not where they lie."""
     settings = _plain(ground.spec.model_dump(exclude={"name", "seeds"}), lambda path: path.name)
-    return {"fingerprint": ground.fingerprint, "data": ground.data_facts, "settings": settings}
+    facts = {"maths": MATHS, "data": ground.data_facts, "settings": settings}
+    return {"fingerprint": ground.fingerprint} | facts
 
 
 def spec_text(spec: Spec, folder: Path) -> str:

@@ -4,6 +4,22 @@ import numpy as np
 
 from klmopd_cli.runs.files import Arrays
 
+# Later formats record theirs in `experiment.json`.
+FORMAT_1_MATHS = dict.fromkeys(
+    [
+        "read",
+        "statistics",
+        "tokenize",
+        "pretrain",
+        "teacher",
+        "calibrate",
+        "distill",
+        "evaluate",
+        "final-kl",
+    ],
+    1,
+)
+
 
 def upgraded(arrays: Arrays, version: int) -> Arrays:
     for step in STEPS[version - 1 :]:

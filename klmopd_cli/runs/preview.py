@@ -2,12 +2,12 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 from klmopd_cli.data.facts import Fact, describe
 from klmopd_cli.data.log import Log
 from klmopd_cli.runs.inputs import Inputs
 from klmopd_cli.spec.experiment import Spec
+from klmopd_cli.spec.keys import dotted
 from klmopd_cli.spec.sizing import arm_settings, teacher_budget
 
 
@@ -17,17 +17,15 @@ def preview(spec: Spec, log: Log, left_out: Mapping[str, int]) -> list[Fact]:
     return [
         *describe(inputs.split, left_out, spec),
         *((f"tokenizer note {number}", f"the file {note}") for number, note in enumerate(notes, 1)),
-        *_settings(inputs.spec.model_dump(mode="json", exclude={"data", "objectives"})),
+        *_settings(inputs.spec),
         *((f"passes: {stage}", round(passes, 2)) for stage, passes in _passes(inputs)),
     ]
 
 
-def _settings(tree: dict[str, Any], prefix: str = "") -> Iterator[Fact]:
-    for key, value in tree.items():
-        if isinstance(value, dict):
-            yield from _settings(value, f"{prefix}{key}.")
-        elif value is not None:
-            yield prefix + key, json.dumps(value) if isinstance(value, bool | list) else value
+def _settings(spec: Spec) -> Iterator[Fact]:
+    for key, value in dotted(spec.model_dump(mode="json", exclude={"data", "objectives"})).items():
+        if value is not None:
+            yield key, json.dumps(value) if isinstance(value, bool | list) else value
 
 
 def _passes(inputs: Inputs) -> Iterator[tuple[str, float]]:

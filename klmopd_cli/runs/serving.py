@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -30,13 +31,14 @@ from klmopd_cli.runs.files import (
     write_bytes,
 )
 from klmopd_cli.runs.inputs import Inputs
-from klmopd_cli.runs.layout import MANIFEST, STORE
-from klmopd_cli.runs.migrations import upgraded
+from klmopd_cli.runs.layout import MANIFEST, MATHS, STORE
+from klmopd_cli.runs.migrations import FORMAT_1_MATHS, upgraded
 from klmopd_cli.runs.results import find_folder
 from klmopd_cli.runs.sheets import item_table
 from klmopd_cli.runs.store import as_tensors
 from klmopd_cli.spec.experiment import Spec
 from klmopd_cli.spec.loading import validate_spec
+from klmopd_cli.spec.sizing import resolve, with_defaults_of
 
 EXPORT = "model.safetensors"
 WEIGHTS = "weights."
@@ -140,7 +142,8 @@ def trained_folder(spec: Spec, log: Log, out: Path, final: bool, audience: Audie
     """The folder of this very spec and log. A final model serves where there is no other."""
     for is_final in (True,) if final else (False, True):
         inputs = Inputs.of(spec, log, is_final)
-        folder = find_folder(out, inputs.name, inputs.fingerprint, audience)
+        folder = find_folder(out, inputs.name, inputs.fingerprint(), audience)
+        folder = folder or _from_earlier_release(spec, inputs, out, audience)
         if folder and any("model" in record for _, record in folder.records()):
             audience.note(f"serving from {folder.path}")
             return folder.path
@@ -151,6 +154,22 @@ def trained_folder(spec: Spec, log: Log, out: Path, final: bool, audience: Audie
             f"--model {home}, or train anew"
         )
     raise NotTrainedError(f"{out} has no trained model for {spec.name}")
+
+
+def _from_earlier_release(
+    spec: Spec, inputs: Inputs, out: Path, audience: Audience
+) -> ExperimentFolder | None:
+    """The experiment's folder, if a release with other maths made it from this spec and log."""
+    folder = ExperimentFolder(out / inputs.name, audience)
+    with suppress(FileNotFoundError, NotADirectoryError, DamagedError):
+        manifest = folder.manifest()
+        maths = manifest.get("maths", FORMAT_1_MATHS)
+        # The keys that the spec leaves open had that release's defaults.
+        stored = validate_spec(manifest["settings"] | {"name": "model"}, str(folder.path))
+        then = replace(inputs, spec=resolve(with_defaults_of(spec, stored), inputs.sizes))
+        if maths != MATHS and then.fingerprint(maths) == manifest["fingerprint"]:
+            return folder
+    return None
 
 
 def _from_experiment(path: Path, arm: str, seed: int, device: torch.device) -> Model:

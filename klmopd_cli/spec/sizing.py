@@ -81,6 +81,13 @@ def resolve(spec: Spec, sizes: Sizes) -> Spec:
     )
 
 
+def with_defaults_of(spec: Spec, resolved: Spec) -> Spec:
+    """`spec`, with the budgets that it leaves open taken from `resolved`."""
+    stages = ("pretrain", "teachers", "distill")
+    filled = {name: _filled(getattr(spec, name), dict(getattr(resolved, name))) for name in stages}
+    return spec.model_copy(update=filled)
+
+
 def teacher_budget(spec: Spec, rows: int) -> Budget:
     """In a resolved spec, for an objective with so many rows in the middle window."""
     budget, passes = spec.teachers.budget, spec.teachers.max_passes

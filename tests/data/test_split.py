@@ -74,7 +74,7 @@ def test_a_minimum_count_shrinks_only_the_catalogue(split):
     rows = [("u0", "rare", time, "buy", 1) for time in (-1, 200, 201)] + at(range(97))
     whole, shrunk = split(rows), split(rows, min_item_count=2)
     assert (shrunk.test_start, shrunk.past.digest()) == (whole.test_start, whole.past.digest())
-    assert shrunk.catalogue_of_log().tolist() == [True] * 5 + [False]
+    assert shrunk.in_catalogue.tolist() == [True] * 5 + [False]
 
 
 @pytest.mark.parametrize(

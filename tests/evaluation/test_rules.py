@@ -25,7 +25,7 @@ LEAST = [Row("a", 0, "a"), Row("a", 1, "a"), Row("a", 5, "9")]
 
 def exam_of(split):
     earlier = split.log.time < split.test_start
-    return Exam.of(split, Vocabulary.of(split.log, earlier, split.catalogue_of_log()), 10**6)
+    return Exam.of(split, Vocabulary.of(split.log, earlier, split.in_catalogue), 10**6)
 
 
 def plain_ranks(rows, rule, test_start, min_count=1):

@@ -6,8 +6,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from klmopd_cli.runs.files import FORMAT
-from klmopd_cli.runs.layout import COLUMNS, MATHS
+from klmopd_cli import load_model
+from klmopd_cli.runs.layout import COLUMNS, FORMAT, MATHS
 from tests.cli.driving import klmopd, table
 from tests.runs.make_fixture import FIXTURES, SERVED, make_fixture
 
@@ -35,6 +35,22 @@ def test_a_stored_folder_reports_and_recommends_as_it_did(folder):
         both = pd.merge(klmopd(command).rows, table(f"{arm}.csv"), on=["user", "item"])
         assert len(both) == len(table(f"{arm}.csv"))
         assert list(both["score_x"]) == pytest.approx(list(both["score_y"]), abs=1e-3)
+
+
+def test_a_stored_model_is_served_by_its_own_spec_and_by_no_other(folder):
+    served = "recommend shop.yaml --arm mopd --histories events.csv -k 16"
+    both = pd.merge(klmopd(served).rows, table("mopd.csv"), on=["user", "item"])
+    assert len(both) == len(table("mopd.csv"))
+    assert list(both["score_x"]) == pytest.approx(list(both["score_y"]), abs=1e-3)
+    for change in ("distill.learning_rate=0.3", "data.ignore_events=cart"):
+        refused = klmopd(f"{served} --set name=shop --set {change}", code=2)
+        assert "other data or settings" in refused.err
+
+
+def test_an_upgraded_export_is_not_upgraded_again(folder):
+    load_model("model", "cpu").export(Path("again"))
+    lists = [load_model(name, "cpu").recommend("events.csv") for name in ("model", "again")]
+    pd.testing.assert_frame_equal(*lists)
 
 
 def test_the_manual_names_the_format_every_stage_and_every_table():
