@@ -94,7 +94,7 @@ def train(
 def ablate(
     spec: o.SpecArgument = None,
     arms: o.Arms = None,
-    all_arms: Annotated[bool, typer.Option("--all", help="Add the four further arms.")] = False,
+    all_arms: Annotated[bool, typer.Option("--all", help="Add the further arms.")] = False,
     seed_count: o.SeedCount = None,
     seeds: o.Seeds = None,
     overrides: o.Overrides = None,

@@ -23,7 +23,7 @@ from klmopd_cli.data.reading import read_log
 from klmopd_cli.data.split import split_log
 from klmopd_cli.data.table import Table, matching_columns
 from klmopd_cli.errors import InputError
-from klmopd_cli.spec.data import Source, event_name
+from klmopd_cli.spec.data import DataSpec, Source, event_name
 from klmopd_cli.spec.loading import validate_spec
 from klmopd_cli.spec.presets import PRESETS
 
@@ -37,11 +37,7 @@ GUESS = "  # guess"
 def propose_spec(log: str) -> str:
     path = Path(log) if log == "-" else Path(log).absolute()  # the spec may be saved anywhere
     files = find_files(path)
-    if any(file.name.startswith("yoochoose-") for file in files.values()):
-        folder = next(iter(files.values())).parent
-        data, objectives = {"path": str(folder), "preset": "yoochoose"}, None
-    else:
-        data, objectives = _guess(path, files)
+    data, objectives = _guess(path, files)
     objectives = objectives or PRESETS[data["preset"]]["objectives"]
     lines = [
         "# Proposed by `klmopd init`. Check each line marked `guess`, then run `klmopd check`.",
@@ -65,6 +61,9 @@ def propose_spec(log: str) -> str:
 
 def _guess(path: Path, files: dict[str, Path]) -> tuple[dict[str, Any], dict[str, Any] | None]:
     """The `data` section, and the objectives unless a preset's own will do."""
+    for file in files.values():
+        if preset := next((name for name in PRESETS if _is_file_of(name, file)), None):
+            return {"path": str(file.parent), "preset": preset}, None
     kinds = [re.sub(r"\..*", "", file.name).lower() for file in files.values()]
     by_event = 1 < len({*kinds}) == len(kinds) and all(
         kind.isalpha() and (PURCHASE.search(kind) or INTEREST.search(kind)) for kind in kinds
@@ -130,28 +129,35 @@ def _cells(table: Table, indices: list[int]) -> Sample:
     return {table.names[index]: cells for index, cells in zip(indices, columns, strict=True)}
 
 
+def _is_file_of(name: str, file: Path) -> bool:
+    """Whether it is one of a preset's several files, and the others lie beside it."""
+    patterns = [each["path"] for each in PRESETS[name]["data"].get("files", ())]
+    return any(map(file.match, patterns)) and all(any(file.parent.glob(p)) for p in patterns)
+
+
 def _is_preset(name: str, sample: Sample, form: dict[str, Any]) -> bool:
     """Whether the file has a preset's layout, and what that preset's objectives need."""
-    keys, objectives = PRESETS[name]["data"], PRESETS[name]["objectives"].values()
-    names = keys.get("header", list(sample))
-    wanted = [
-        *keys["columns"].values(),
-        *(c for each in objectives for c in each.get("weight", ())),
-    ]
-    found = {column: matching_columns(names, column) for column in wanted if column}
+    data = DataSpec(preset=name, path=Path("log"))
+    objectives = PRESETS[name]["objectives"].values()
+    if data.files or not data.columns:
+        return False
+    names, roles = data.header or list(sample), data.columns.model_dump(exclude_none=True)
+    wanted = [*roles.values(), *(c for each in objectives for c in each.get("weight", ()))]
+    found = {column: matching_columns(names, column) for column in wanted}
     if (
-        "files" in keys
-        or ("header" in keys, keys.get("nested")) != ("header" in form, form.get("nested"))
+        (bool(data.header), data.nested) != ("header" in form, form.get("nested"))
         or len(names) != len(sample)
         or not all(found.values())
         or (name == "recbole" and not any(column.endswith(":token") for column in sample))
     ):
         return False
     columns = list(sample.values())
-    cells = {role: columns[found[column][0]] for role, column in keys["columns"].items() if column}
+    cells = {role: columns[found[column][0]] for role, column in roles.items()}
     events = {*map(event_name, {*cells.get("event", ())})}
-    in_range = "start" not in keys or any(
-        cell.isdecimal() and keys["start"] <= int(cell) < keys["end"] for cell in cells["time"]
+    # With no header to go by, Unix seconds in the published period tell the file from its like.
+    in_range = not (data.header and data.start and data.end) or any(
+        cell.isdecimal() and data.start.timestamp() <= int(cell) < data.end.timestamp()
+        for cell in cells["time"]
     )
     return in_range and all(events.issuperset(each.get("events", ())) for each in objectives)
 

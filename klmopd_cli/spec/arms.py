@@ -13,9 +13,9 @@ def is_reference(row: str) -> bool:
 
 
 def is_calibrated(row: str) -> bool:
-    """Does its loss read what calibration measured? A researcher's own loss may."""
-    named = ("kl-mopd", "forward-kl", "pre-averaged", "trust-mopd-style")
-    return row in named or not (row in ARMS or is_reference(row))
+    """Does its loss read what calibration measured? Any arm may, unless it is known not to."""
+    without = ("mopd", "dynamic-weights", "weight-average", "posterior-mixture", "smopd-style")
+    return not (row in without or is_reference(row))
 
 
 def reference_rows(objectives: list[str]) -> list[str]:

@@ -123,7 +123,7 @@ class DataSpec(Source):
             raise ValueError(f"no preset {keys['preset']!r}; there are {', '.join(PRESETS)}")
         preset = PRESETS[keys["preset"]]["data"]
         if isinstance(keys.get("columns"), dict):
-            keys = keys | {"columns": preset["columns"] | keys["columns"]}
+            keys = keys | {"columns": preset.get("columns", {}) | keys["columns"]}
         return preset | keys
 
     @model_validator(mode="after")

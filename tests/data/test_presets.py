@@ -13,6 +13,7 @@ from klmopd_cli.data.reading import read_histories, read_log
 from klmopd_cli.data.split import split_log
 from klmopd_cli.errors import InputError
 from klmopd_cli.spec.loading import load_spec
+from klmopd_cli.spec.presets import PRESETS
 from tests.data.log_files import rows_of
 
 REAL = Path(__file__).parents[3] / "shared" / "data"
@@ -123,6 +124,25 @@ def test_columns_and_objectives_are_guessed_and_marked(propose, files, expected)
     spec, text = propose(files)
     assert rows_of(read_log(spec.data, spec.objectives)[0]) == [("1", "5", T, *e) for e in expected]
     assert all(line.endswith("# guess") for line in text.splitlines() if " user: " in line)
+
+
+@pytest.mark.parametrize("preset", ["one-file", "two-files"])
+def test_a_new_preset_needs_only_its_entry(propose, monkeypatch, preset):
+    columns = {"user": "card", "item": "plu", "time": "at"}
+    parts = [{"path": f"{e}s.csv*", "columns": columns, "event": e} for e in ("look", "sale")]
+    forms = {"two-files": {"files": parts}, "one-file": {"columns": columns | {"event": "act"}}}
+    objectives = {"click": {"events": ["look"]}, "sale": {"events": ["sale"]}}
+    for name, data in forms.items():
+        entry = {"data": data | {"start": "2001-01-01"}, "objectives": objectives}
+        monkeypatch.setitem(PRESETS, name, entry)
+    files = {
+        "one-file": {"a.csv": f"card,plu,at,act\n1,5,{T},look\n1,5,{T},sale\n"},
+        "two-files": dict.fromkeys(("looks.csv", "sales.csv"), f"card,plu,at\n1,5,{T}\n"),
+    }
+    spec, _ = propose(files[preset])
+    assert spec.data.preset == preset
+    rows = rows_of(read_log(spec.data, spec.objectives)[0])
+    assert rows == [("1", "5", T, "look", 1, 0), ("1", "5", T, "sale", 0, 1)]
 
 
 def test_a_proposal_says_what_is_left_to_settle(propose):
