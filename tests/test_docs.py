@@ -1,44 +1,78 @@
 """The docs agree with the files that they speak of."""
 
 import re
+from functools import cache
 from pathlib import Path
 
 import pandas as pd
 import pytest
+from scipy import stats
+
+from klmopd_cli.report.comparison import compare, standings
+from klmopd_cli.report.reading import read_paths
 
 ROOT = Path(__file__).parents[1]
+REFERENCE = ROOT / "results" / "reference"
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def tables(page):
     for block in re.findall(r"(?:^\|.*\n)+", page.read_text(encoding="utf-8"), re.M):
         header, _, *rows = (
-            [cell.strip(" `*") for cell in line.strip("|").split("|")]
+            [cell.replace("`", "").strip(" *") for cell in line.strip("|").split("|")]
             for line in block.splitlines()
         )
         yield header, rows
 
 
-def mean_of(experiment, arm, metric):
-    rows = pd.read_csv(ROOT / "results" / "reference" / experiment / "metrics.csv")
-    wanted = {"arm": arm, "objective": "joint", "metric": metric, "k": 20}
-    return rows.loc[(rows[list(wanted)] == pd.Series(wanted)).all(axis=1), "value"].mean()
+@cache
+def scores(experiment, metric="recall"):
+    """Joint figures at 20: `[seed, arm]`."""
+    rows = pd.read_csv(REFERENCE / experiment / "metrics.csv")
+    rows = rows[(rows["objective"] == "joint") & (rows["metric"] == metric) & (rows["k"] == 20)]
+    return rows.pivot(index="seed", columns="arm", values="value")
+
+
+@cache
+def detectable(experiment):
+    (study,) = read_paths([REFERENCE / experiment])
+    pairs = [*compare(study, study.primary).values(), *standings(study)]
+    return {(pair.row, pair.baseline) for pair in pairs if pair.detectable}
+
+
+def change(experiment, row):
+    arm, baseline = row.split(" against ")
+    means = scores(experiment).mean()
+    ratio = means[arm] / means[baseline] - 1
+    mark = ("↑" if ratio > 0 else "↓") * ((arm, baseline) in detectable(experiment))
+    return f"{mark}{ratio:+.1%}"
+
+
+def interval(experiment, row):
+    arm, baseline = (scores(experiment)[name] for name in row.split(" against "))
+    ends = stats.ttest_rel(arm, baseline).confidence_interval()
+    return " to ".join(f"{end / baseline.mean():+.1%}" for end in ends)
+
+
+# By a table's first heading: the cell for an experiment and a row.
+FIGURES = {
+    "Joint Recall@20": lambda experiment, arm: f"{scores(experiment)[arm].mean():.4f}",
+    "New-item recall@20": lambda name, arm: f"{scores(name, 'recall_new')[arm].mean():.4f}",
+    "Change": change,
+    "95% interval": interval,
+}
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/results.md"])
 def test_the_figures_are_those_of_the_reference_results(page):
-    metrics = {"Joint Recall@20": "recall", "Joint Recall@20 of new items": "recall_new"}
-    cells = [
-        (experiment, row[0], metrics[header[0]], cell)
-        for header, rows in tables(ROOT / page)
-        if header[0] in metrics
-        for row in rows
-        for experiment, cell in zip(header[1:], row[1:], strict=True)
-        if cell
-    ]
-    assert len(cells) >= 12
-    for experiment, arm, metric, cell in cells:
-        assert cell == f"{mean_of(experiment, arm, metric):.4f}", (experiment, arm, metric)
+    checked = 0
+    for (title, *logs), rows in tables(ROOT / page):
+        figure = FIGURES.get(title.removesuffix(", no copying"))
+        suffix = "+model.copy_history=false" * title.endswith(", no copying")
+        for row, *cells in rows if figure else ():
+            assert cells == [figure(log + suffix, row) for log in logs], (title, row)
+            checked += len(cells)
+    assert checked >= 12
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

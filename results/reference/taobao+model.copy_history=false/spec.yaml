@@ -36,7 +36,7 @@ model: {backbone: compact, copy_history: false, width: 64, encoder_layers: 2, de
 pretrain: {steps: 413, batch_size: 1024, learning_rate: 0.006}
 teachers: {steps: 199, batch_size: 512, learning_rate: 0.002, max_passes: 3.0}
 calibration: {requests: 8192}
-distill: {steps: 87, batch_size: 512, learning_rate: 0.002}
+distill: {steps: 87, batch_size: 512, learning_rate: 0.005}
 arms: {}
 evaluation:
   beam: 50

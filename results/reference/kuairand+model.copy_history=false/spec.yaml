@@ -1,0 +1,46 @@
+name: kuairand+model.copy_history=false
+data:
+  path: ../../../data/kuairand.csv.gz
+  columns: {user: user_id, item: video_id, time: time_ms, event: null}
+  event: null
+  header: []
+  nested: null
+  sheet: null
+  encoding: utf-8
+  time_format: null
+  decimal: null
+  missing: []
+  preset: null
+  files: []
+  simulate: null
+  start: null
+  end: null
+  ignore_events: []
+  sample_users: 1.0
+  min_item_count: 1
+  split: [70.0, 20.0, 10.0]
+objectives:
+  click:
+    events: []
+    weight: [is_click]
+    importance: 1.0
+  watch_time:
+    events: []
+    weight: [long_view, play_time_ms]
+    importance: 1.0
+tokenizer: {steps: 121, batch_size: 512, learning_rate: 0.005, levels: 3, codebook_size: 32,
+  embeddings: null, ids: null}
+model: {backbone: compact, copy_history: false, width: 64, encoder_layers: 2, decoder_layers: 2,
+  heads: 4, head_size: 16, feed_forward: 128, dropout: 0.0, max_history: 50, max_copies: null,
+  suggestions: null}
+pretrain: {steps: 242, batch_size: 512, learning_rate: 0.006}
+teachers: {steps: 78, batch_size: 512, learning_rate: 0.002, max_passes: 3.0}
+calibration: {requests: 8192}
+distill: {steps: 56, batch_size: 256, learning_rate: 0.005}
+arms: {}
+evaluation:
+  beam: 50
+  cutoffs: [10, 20]
+  window: test
+  max_requests: 100000
+compute: {micro_batch: null, search_batch: null}
