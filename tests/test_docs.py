@@ -10,6 +10,7 @@ from scipy import stats
 
 from klmopd_cli.report.comparison import compare, standings
 from klmopd_cli.report.reading import read_paths
+from klmopd_cli.spec.arms import ARMS, MAIN_ARMS
 
 ROOT = Path(__file__).parents[1]
 REFERENCE = ROOT / "results" / "reference"
@@ -73,6 +74,15 @@ def test_the_figures_are_those_of_the_reference_results(page):
             assert cells == [figure(log + suffix, row) for log in logs], (title, row)
             checked += len(cells)
     assert checked >= 12
+
+
+def test_the_reference_study_is_whole():
+    logs = ("taobao", "online-retail", "kuairand", "simulated-shop")
+    wanted = {log + suffix: ARMS for log in logs for suffix in ("", "+model.copy_history=false")}
+    wanted |= dict.fromkeys(("kuairand-small-tiger", "kuairand-reg4rec-style"), MAIN_ARMS)
+    assert {path.parent.name for path in REFERENCE.glob("*/metrics.csv")} == set(wanted)
+    for experiment, arms in wanted.items():
+        assert scores(experiment)[list(arms)].count().tolist() == [5] * len(arms), experiment
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
