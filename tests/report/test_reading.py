@@ -130,7 +130,7 @@ def test_a_checkout_with_windows_line_endings_is_not_an_edit(full, tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("experiment.json", json.dumps({"format": 2}), "Upgrade klmopd"),
+        ("experiment.json", json.dumps({"format": 999}), "Upgrade klmopd"),
         ("experiment.json", "[]", "experiment.json is damaged"),
         ("checksums.json", '{"metrics', "checksums.json is damaged"),
         ("timings.csv", "seed;stage\n0;read\n", "timings.csv is damaged"),
