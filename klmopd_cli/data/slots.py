@@ -61,7 +61,8 @@ def fill_slots(
     own_item = histories.item[own.row]
     request, item, ties = _suggest(statistics, snapshot, own, own_item, known, suggestions)
 
-    described, habits = describe_own(histories, ends, own), _describe_habits(histories, ends, own)
+    described, totals = describe_own(histories, ends, own), _rows_and_weights(histories, own)
+    habits = _describe_habits(histories, ends, own, totals)
     trait_row = np.minimum(item, size)
     trait_row[: len(known)][~known] = size
     trait_row += snapshot[request] * (size + 1)
@@ -75,7 +76,10 @@ def fill_slots(
     features[:, width + 3 : last] = traits
     features[: len(habits), last:] = habits
     return Slots(
-        request, item, features, _describe_requests(histories, statistics, ends, snapshot, own)
+        request,
+        item,
+        features,
+        _describe_requests(histories, statistics, ends, snapshot, own, totals),
     )
 
 
@@ -151,11 +155,13 @@ def describe_own(histories: Histories, ends: np.ndarray, own: OwnItems) -> np.nd
     ).T
 
 
-def _describe_habits(histories: Histories, ends: np.ndarray, own: OwnItems) -> np.ndarray:
+def _describe_habits(
+    histories: Histories, ends: np.ndarray, own: OwnItems, totals: list[np.ndarray]
+) -> np.ndarray:
     dealings = histories.dealings
     since = dealings.visit[ends - 1][own.request] - dealings.visit[own.row]
     faded = np.expm1(dealings.habits.take(own.row, axis=0).astype(np.float32)) * fading(since)
-    rows, weights = _rows_and_weights(histories, own)
+    rows, weights = totals
     logs = [np.log(faded.reshape(len(since), -1) + 0.05), np.log(weights / rows + 0.1)]
     return np.column_stack([*(each / 2 for each in logs), since == 0])
 
@@ -173,6 +179,7 @@ def _describe_requests(
     ends: np.ndarray,
     snapshot: np.ndarray,
     own: OwnItems,
+    totals: list[np.ndarray],
 ) -> np.ndarray:
     time, starts = histories.log.time, histories.user_start(ends - 1)
     amounts = [
@@ -185,6 +192,6 @@ def _describe_requests(
     ]
     visit, firsts = histories.dealings.visit, np.flatnonzero(own.rank == 0)
     last_basket = np.add.reduceat(visit[own.row] == visit[ends - 1][own.request], firsts, dtype=int)
-    rows, weights = (np.add.reduceat(each, firsts) for each in _rows_and_weights(histories, own))
+    rows, weights = (np.add.reduceat(each, firsts) for each in totals)
     sizes = np.log1p(np.array([*amounts, last_basket], dtype=np.float32).T) / 3
     return np.hstack([sizes, np.log1p(weights / rows)])

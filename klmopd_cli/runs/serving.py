@@ -164,10 +164,12 @@ def _from_earlier_release(
     with suppress(FileNotFoundError, NotADirectoryError, DamagedError):
         manifest = folder.manifest()
         maths = manifest.get("maths", FORMAT_1_MATHS)
+        if maths == MATHS:
+            return None
         # The keys that the spec leaves open had that release's defaults.
         stored = validate_spec(manifest["settings"] | {"name": "model"}, str(folder.path))
         then = replace(inputs, spec=resolve(with_defaults_of(spec, stored), inputs.sizes))
-        if maths != MATHS and then.fingerprint(maths) == manifest["fingerprint"]:
+        if then.fingerprint(maths) == manifest["fingerprint"]:
             return folder
     return None
 
