@@ -13,7 +13,7 @@ PACKAGE = Path(klmopd_cli.__file__).parent
 # Each part imports only from those after it.
 PARTS = [
     *("cli", "report", "runs", "evaluation", "training", "distill", "models", "semantic_ids"),
-    *("engine", "data", "spec", "errors"),
+    *("engine", "data", "spec"),
 ]
 
 
@@ -27,10 +27,10 @@ def imported_parts(file):
 
 
 def test_every_part_has_a_place_in_the_order():
-    assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} == set(PARTS[:-1])
+    assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} == set(PARTS)
 
 
-@pytest.mark.parametrize("part", PARTS[:-1])
+@pytest.mark.parametrize("part", PARTS)
 def test_a_part_imports_only_from_those_below_it(part):
     above = PARTS[: PARTS.index(part)]
     files = (PACKAGE / part).rglob("*.py")

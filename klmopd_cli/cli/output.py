@@ -7,6 +7,8 @@ from enum import StrEnum
 from functools import cache
 from typing import TYPE_CHECKING
 
+from klmopd_cli.text import printable
+
 if TYPE_CHECKING:
     import pandas as pd
     from rich.console import Console
@@ -72,8 +74,6 @@ def write_rows(frame: "pd.DataFrame", format: Format) -> None:
     from rich.table import Table
     from rich.text import Text
 
-    from klmopd_cli.report.document import printable
-
     def cell(value: object) -> Text:
         text = f"{value:.6g}" if isinstance(value, float) else str(value)
         return Text("" if value is None else printable(text))
@@ -89,6 +89,4 @@ def write_rows(frame: "pd.DataFrame", format: Format) -> None:
 
 
 def _printable_lines(text: str) -> str:
-    from klmopd_cli.report.document import printable
-
     return "\n".join(map(printable, text.split("\n")))

@@ -17,8 +17,8 @@ from rich.progress import (
 from rich.table import Column
 
 from klmopd_cli.cli.output import say, stderr_console
-from klmopd_cli.report.document import printable
 from klmopd_cli.runs.audience import Audience, Show
+from klmopd_cli.text import printable
 
 LINE_EVERY_SECONDS = 30
 LABEL_WIDTH = 38

@@ -119,7 +119,7 @@ def _counted(
 
 
 def _write(blocks: Iterator["pd.DataFrame"], format: Format, audience: "Audience") -> None:
-    from klmopd_cli.runs.sheets import as_text
+    from klmopd_cli.runs.sheets import guard_ids
 
     separator = ""
     for number, block in enumerate(blocks):
@@ -130,7 +130,7 @@ def _write(blocks: Iterator["pd.DataFrame"], format: Format, audience: "Audience
             write_text("[\n" * (number == 0) + (separator + records if records else ""))
             separator = ",\n" if records else separator
         else:
-            safe = block.assign(user=as_text(block["user"]), item=as_text(block["item"]))
+            safe = block.assign(user=guard_ids(block["user"]), item=guard_ids(block["item"]))
             if not safe.equals(block):
                 audience.warn(
                     "IDs that a spreadsheet would run as formulas start with an apostrophe here; "

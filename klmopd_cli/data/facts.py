@@ -7,6 +7,7 @@ import numpy as np
 from klmopd_cli.data.split import Split
 from klmopd_cli.data.times import time_text
 from klmopd_cli.spec.experiment import Spec
+from klmopd_cli.text import printable
 
 Fact = tuple[str, str | int | float]
 LARGEST_ROWS = 10
@@ -32,7 +33,7 @@ def describe(split: Split, left_out: Mapping[str, int], spec: Spec) -> list[Fact
         ("rows of the busiest user", int(np.diff(log.offsets).max())),
     ]
     for number, name in enumerate(log.event_names if any(log.event_names) else ()):
-        shown = "".join(filter(str.isprintable, name))[:40] or "(empty)"
+        shown = printable(name)[:40] or "(empty)"
         facts.append((f"rows of event: {shown}", int(np.count_nonzero(log.event == number))))
     for window, rows in split.windows().items():
         if rows.any():

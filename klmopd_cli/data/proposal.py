@@ -26,6 +26,7 @@ from klmopd_cli.errors import InputError
 from klmopd_cli.spec.data import DataSpec, Source, event_name
 from klmopd_cli.spec.loading import validate_spec
 from klmopd_cli.spec.presets import PRESETS
+from klmopd_cli.text import printable
 
 SAMPLE_ROWS = 100_000
 SAMPLE_COLUMNS = 64
@@ -54,8 +55,7 @@ def propose_spec(log: str) -> str:
             spec = validate_spec({"name": "trial", "data": data, "objectives": objectives}, "spec")
             split_log(read_log(spec.data, spec.objectives)[0], spec)
         except InputError as error:
-            reason = "".join(filter(str.isprintable, str(error)))
-            lines[1:1] = [f"# TO SETTLE FIRST: {reason}"]
+            lines[1:1] = [f"# TO SETTLE FIRST: {printable(str(error))}"]
     return "\n".join(lines) + "\n"
 
 

@@ -10,6 +10,11 @@ def spread(starts: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndar
     return group, np.arange(len(group)) + shift[group]
 
 
+def pieces(values: np.ndarray, size: int) -> list[np.ndarray]:
+    """`values` in order, `size` at a time."""
+    return np.split(values, range(size, len(values), size))
+
+
 def run_heads(*columns: np.ndarray) -> np.ndarray:
     """True at each entry that differs from the one before it in any column."""
     heads = np.zeros(len(columns[0]), dtype=bool)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from klmopd_cli.data.histories import Histories, Vocabulary
-from klmopd_cli.data.ragged import run_heads, spread
+from klmopd_cli.data.ragged import pieces, run_heads, spread
 from klmopd_cli.data.shuffle import random_stream
 from klmopd_cli.data.split import Split
 from klmopd_cli.engine.checkpoints import Monitor
@@ -60,7 +60,7 @@ class Exam:
 def like_lengths(histories: Histories, ends: np.ndarray, batch_size: int) -> list[np.ndarray]:
     """Batches of requests whose histories are of like length, and so need little padding."""
     order = np.argsort(ends - histories.user_start(ends - 1), kind="stable")
-    return np.split(order, range(batch_size, len(order), batch_size))
+    return pieces(order, batch_size)
 
 
 def rank_by_model(

@@ -1,9 +1,10 @@
 """What a report is made of, before it is rendered for a terminal, a paper or a page."""
 
-import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
+
+from klmopd_cli.text import printable
 
 GAP = 2  # characters between columns
 LABEL_WIDTH = 32  # a longer name wraps
@@ -60,15 +61,6 @@ class Table:
 
 
 Block = Heading | Table | Verdict | str
-
-
-def printable(text: str) -> str:
-    """`text` with control characters spelt out, so that a name cannot steer what displays it."""
-    if text.isprintable():
-        return text
-    return "".join(
-        c if c.isprintable() or unicodedata.category(c) == "Zs" else ascii(c)[1:-1] for c in text
-    )
 
 
 def counted(number: int, noun: str) -> str:

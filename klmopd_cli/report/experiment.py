@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from klmopd_cli.report.document import counted
-from klmopd_cli.spec.arms import ARMS, RULES, TEACHER_PREFIX, is_reference
+from klmopd_cli.spec.arms import is_reference, row_order
 
 JOINT = "joint"
 METRICS = {"recall": "Recall", "ndcg": "NDCG", "recall_new": "New-item recall"}
@@ -61,14 +61,7 @@ class Experiment:
 
     @cached_property
     def rows(self) -> list[str]:
-        """The arms, then the reference rows."""
-        order = [*ARMS, "other arms", "initial", TEACHER_PREFIX, "joint-sft", *RULES]
-
-        def place(row: str) -> tuple[int, str]:
-            kind = TEACHER_PREFIX if row.startswith(TEACHER_PREFIX) else row
-            return order.index(kind if kind in order else "other arms"), row
-
-        return sorted({row for rows in self.scores.values() for row in rows}, key=place)
+        return sorted({row for rows in self.scores.values() for row in rows}, key=row_order)
 
     @cached_property
     def arms(self) -> list[str]:

@@ -5,7 +5,8 @@ import re
 from collections.abc import Callable, Iterator
 from itertools import chain
 
-from klmopd_cli.report.document import Best, Block, Heading, Table, Verdict, printable
+from klmopd_cli.report.document import Best, Block, Heading, Table, Verdict
+from klmopd_cli.text import printable
 
 LATEX_WIDTH = 82  # characters of small type across an article's text block
 LATEX_SYMBOLS = {

@@ -12,7 +12,7 @@ from urllib.parse import quote
 
 from klmopd_cli.errors import InputError
 from klmopd_cli.report.costs import cost_table
-from klmopd_cli.report.document import Block, Table, counted, printable
+from klmopd_cli.report.document import Block, Table, counted
 from klmopd_cli.report.markup import element, to_html
 from klmopd_cli.report.panel import Plot
 from klmopd_cli.report.plots import plots
@@ -24,6 +24,7 @@ from klmopd_cli.report.tables import (
     scores_table,
 )
 from klmopd_cli.report.view import View
+from klmopd_cli.text import printable
 
 SECTIONS = ("Differences", "Trade-off", "Training", "Where items get lost", "Cost")
 

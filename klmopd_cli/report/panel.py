@@ -11,9 +11,9 @@ import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from klmopd_cli.report.document import printable
 from klmopd_cli.report.view import View
 from klmopd_cli.spec.arms import TEACHER_PREFIX
+from klmopd_cli.text import printable
 
 STYLE: Any = {
     "font.size": 9,

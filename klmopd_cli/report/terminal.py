@@ -8,10 +8,11 @@ from rich.console import Console, ConsoleOptions, JustifyMethod, RenderableType,
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from klmopd_cli.report.document import Best, Block, Heading, Table, Verdict, printable
+from klmopd_cli.report.document import Best, Block, Heading, Table, Verdict
 from klmopd_cli.report.experiment import Experiment
 from klmopd_cli.report.tables import summary_blocks
 from klmopd_cli.report.view import View
+from klmopd_cli.text import printable
 
 COLOURS = {"gain": "green", "loss": "red", "behind": "yellow", "open": ""}
 

@@ -14,7 +14,7 @@ from klmopd_cli.errors import InputError
 from klmopd_cli.runs.audience import Audience
 from klmopd_cli.runs.files import DamagedError, digest_of, read_json, write_bytes, write_json
 from klmopd_cli.runs.layout import COLUMNS, GROUNDWORK, MANIFEST, RECORDS
-from klmopd_cli.spec.arms import ARMS, RULES, is_reference
+from klmopd_cli.spec.arms import row_order
 
 CHECKSUMS = "checksums.json"
 KEPT_CHECKSUMS = 8  # a reader may hold a CSV file that has been replaced since
@@ -134,6 +134,4 @@ def _place(entry: tuple[int, Record]) -> tuple[Any, ...]:
     """Files list their rows in one order, whatever order they were made in."""
     seed, record = entry
     row = record["row"]
-    order = [GROUNDWORK, *ARMS, "own", "initial", "teacher", "joint-sft", *RULES]
-    kind = row if row in order else "teacher" if is_reference(row) else "own"
-    return seed, order.index(kind), row, record.get("version") or ""
+    return seed, row != GROUNDWORK, row_order(row), record.get("version") or ""

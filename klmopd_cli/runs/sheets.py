@@ -9,12 +9,12 @@ from klmopd_cli.data.histories import Vocabulary
 FORMULA = r"\s*(=|[-+@].*[(|!])"
 
 
-def as_text(ids: pd.Series) -> pd.Series:
+def guard_ids(ids: pd.Series) -> pd.Series:
     """An apostrophe before each ID that a spreadsheet would run. All others are unchanged."""
     return ids.mask(ids.str.match(f"(?s){FORMULA}"), "'" + ids)
 
 
 def item_table(vocabulary: Vocabulary, codes: np.ndarray) -> bytes:
     frame = pd.DataFrame(codes, columns=[f"token_{level + 1}" for level in range(codes.shape[1])])
-    frame.insert(0, "item", as_text(vocabulary.item_ids.to_pandas()))
+    frame.insert(0, "item", guard_ids(vocabulary.item_ids.to_pandas()))
     return frame.to_csv(index=False, lineterminator="\n").encode()

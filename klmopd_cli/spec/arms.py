@@ -22,6 +22,13 @@ def reference_rows(objectives: list[str]) -> list[str]:
     return ["initial", *(TEACHER_PREFIX + name for name in objectives), "joint-sft", *RULES]
 
 
+def row_order(row: str) -> tuple[int, str]:
+    """The key by which files and tables list their rows: arms, own arms, reference rows."""
+    order = [*ARMS, "own arms", "initial", TEACHER_PREFIX, "joint-sft", *RULES]
+    kind = TEACHER_PREFIX if row.startswith(TEACHER_PREFIX) else row
+    return order.index(kind if kind in order else "own arms"), row
+
+
 def default_baseline(row: str) -> str | None:
     """The arm that `row` differs from in one thing."""
     if row == "mopd" or is_reference(row):

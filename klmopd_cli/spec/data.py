@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator, mo
 
 from klmopd_cli.spec.base import Section
 from klmopd_cli.spec.presets import PRESETS
+from klmopd_cli.text import printable
 
 TIME_UNITS = {"seconds": 1e6, "milliseconds": 1e3, "microseconds": 1.0, "nanoseconds": 1e-3}
 
@@ -174,4 +175,4 @@ class DataSpec(Source):
             return "a simulated shop"
         paths = [self.path] if self.path else [file.path for file in self.files if file.path]
         names = " + ".join("standard input" if path.name == "-" else path.name for path in paths)
-        return "".join(filter(str.isprintable, names))[:80]
+        return printable(names)[:80]

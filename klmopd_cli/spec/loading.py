@@ -22,6 +22,7 @@ from klmopd_cli.spec.experiment import (
     safe_name,
 )
 from klmopd_cli.spec.parsing import MAX_BYTES, parse_yaml
+from klmopd_cli.text import printable
 
 DEFAULT_SPEC = Path(__file__).with_name("simulated-shop.yaml")
 
@@ -136,8 +137,9 @@ def validate_spec(keys: dict[str, Any], place: str) -> Spec:
     else:
         wanted = error["msg"].removeprefix("Input ").replace("tuple", "list, such as [1, 2]")
         problem = f"{wanted}; got {error['input']!r:.60}"
-    shown = key if key.isprintable() else ascii(key)
-    raise InputError(f"{place}: {shown[:100]}: {problem}" if key else f"{place}: {problem}")
+    raise InputError(
+        f"{place}: {printable(key)[:100]}: {problem}" if key else f"{place}: {problem}"
+    )
 
 
 def _keys_at(location: Sequence[int | str]) -> list[str]:

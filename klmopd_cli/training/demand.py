@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from klmopd_cli.data.ragged import run_heads, spread
+from klmopd_cli.data.ragged import pieces, run_heads, spread
 from klmopd_cli.data.shuffle import random_stream
 from klmopd_cli.data.statistics import capped
 from klmopd_cli.engine import processes
@@ -61,7 +61,7 @@ def fit_demand(teachers: Sequence[Recommender], setting: Setting) -> nn.Module:
     chosen = np.sort(stream.permutation(len(setting.middle_requests))[:HEAD_REQUESTS])
     summaries = []
     with torch.no_grad():
-        for part in np.split(chosen, range(setting.micro_batch, len(chosen), setting.micro_batch)):
+        for part in pieces(chosen, setting.micro_batch):
             batch = batcher.for_rollouts(setting.middle_requests[part], salt=0)
             summaries.append(torch.cat([t.encode(catalogue, batch).summary for t in teachers], 1))
     inputs, worth = torch.cat(summaries).float(), batcher.tensor(Baskets(setting).worth()[chosen])

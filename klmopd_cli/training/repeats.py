@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from klmopd_cli.data.ragged import pieces
 from klmopd_cli.data.shuffle import random_stream
 from klmopd_cli.data.slots import describe_own, own_items
 from klmopd_cli.data.statistics import capped
@@ -68,7 +69,7 @@ class Repeats:
         rows = np.sort(stream.permutation(rows[weights[rows] > 0])[:HEAD_ROWS])
         taught, reachable = [], []
         with torch.no_grad():
-            for part in np.split(rows, range(setting.micro_batch, len(rows), setting.micro_batch)):
+            for part in pieces(rows, setting.micro_batch):
                 batch = batcher.for_targets(part, salt=0)
                 assert batch.targets
                 taught.append(teacher.target_log_probs(setting.blueprint.catalogue, batch).exp())

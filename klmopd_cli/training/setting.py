@@ -9,7 +9,7 @@ import torch
 
 from klmopd_cli.data.batches import Batcher
 from klmopd_cli.data.histories import Histories
-from klmopd_cli.data.ragged import run_heads
+from klmopd_cli.data.ragged import pieces, run_heads
 from klmopd_cli.data.shuffle import Shuffle, random_stream
 from klmopd_cli.engine import processes, threads
 from klmopd_cli.models.blueprint import Blueprint
@@ -53,7 +53,7 @@ class Setting:
         heads = np.concatenate(
             [
                 run_heads(self.batcher.segment_starts(self.past.history_end(block)))
-                for block in np.split(rows, range(1 << 20, len(rows), 1 << 20))
+                for block in pieces(rows, 1 << 20)
             ]
         )
         return Shuffle(heads, self.blueprint.spec.max_history, self.seed, stage)
