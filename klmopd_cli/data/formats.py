@@ -56,7 +56,7 @@ def _explained(place: str, source: Source) -> Iterator[None]:
         if isinstance(error, UnicodeError) or "UTF8" in cause:
             raise InputError(
                 f"{place} is not {source.encoding} text. Save it as UTF-8, or set data.encoding: "
-                "spreadsheets write cp1252 or utf-16"
+                "spreadsheets write cp1252 or utf-16. If it is compressed, unpack it"
             ) from None
         if "straddl" in cause:
             cause = f"a row is over {BLOCK_BYTES >> 20} MB long, or a quote is never closed"

@@ -1,9 +1,12 @@
+import bz2
 import gzip
 import io
 import json
+import lzma
 from datetime import UTC, datetime
 
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -66,6 +69,9 @@ SAVED_FORMS = {
     "uneven rows": HEADER + "a,x,1,view\n \na,y,2,buy,2.5,,",
     "another encoding in an unused column": b"n," + PLAIN.encode().replace(b"\na", b"\n\xe9,a"),
     "gzip under any name": gzip.compress(PLAIN.encode()),
+    "bzip2 at its best": bz2.compress(PLAIN.encode(), 9),
+    "bzip2 at its fastest": bz2.compress(PLAIN.encode(), 1),
+    "zstd": pa.compress(PLAIN.encode(), "zstd", asbytes=True),
 }
 
 
@@ -154,6 +160,7 @@ REFUSALS = [
     (PLAIN.encode() + b"export\xe9\n", "not utf-8 text"),
     (b"PAR1 and no more", "cannot read"),
     (b"PK\x03\x04", "unpack it"),
+    (lzma.compress(PLAIN.encode()), "unpack it"),
     ('{"user": 1}\n{"user":\n', "row 2: .* is not a JSON object"),
     ("", "has no rows"),
     (HEADER, "has no rows"),
