@@ -2,10 +2,11 @@
 
 import html
 import re
+import textwrap
 from collections.abc import Callable, Iterator
 from itertools import chain
 
-from klmopd_cli.report.document import Best, Block, Heading, Table, Verdict
+from klmopd_cli.report.document import LABEL_WIDTH, Best, Block, Heading, Table, Verdict
 from klmopd_cli.text import printable
 
 LATEX_WIDTH = 82  # characters of small type across an article's text block
@@ -105,7 +106,7 @@ def _latex_table(table: Table, caption: str) -> Iterator[str]:
     upper, _, lower = zip(*(name.rpartition(" ") for name in table.header), strict=True)
     for group in ([list(line) for line in (upper, lower) if any(line)], *table.groups):
         for row in group:
-            yield " & ".join(_cells(row, _tex, r"\textbf{%s}")) + r" \\"
+            yield " & ".join(_cells(row, _tex_cell, r"\textbf{%s}")) + r" \\"
         yield r"\hline"
     yield r"\end{tabular}"
     yield r"\end{table}"
@@ -117,6 +118,14 @@ def _cells(row: list[str], escape: Callable[[str], str], bold: str) -> list[str]
 
 def _md(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>|&~$#]", r"\\\g<0>", printable(text))
+
+
+def _tex_cell(text: str) -> str:
+    """A name has no spaces at which LaTeX could break it, so a long one is stacked."""
+    lines = textwrap.wrap(printable(text), LABEL_WIDTH)
+    if len(lines) < 2:
+        return _tex(text)
+    return r"\begin{tabular}[t]{@{}l@{}}" + r"\\".join(map(_tex, lines)) + r"\end{tabular}"
 
 
 def _tex(text: str) -> str:

@@ -1,6 +1,8 @@
 import html
 import json
 import re
+import shutil
+import subprocess
 from xml.etree import ElementTree
 
 import pandas as pd
@@ -44,6 +46,25 @@ def test_any_name_stays_one_cell_of_text(name):
     (row,) = (line for line in to_latex(blocks).splitlines() if line.endswith(r" & 1 \\"))
     escapes = r"\\text[a-z]+\{\}|\\[#$%&_{}]|\$[<>|]\$|\{[][*`]?\}"
     assert not re.search(r"[][\\#$%&_{}^~*]", re.sub(escapes, "", row.removesuffix(r" & 1 \\")))
+
+
+def test_a_long_name_is_stacked_in_its_latex_cell():
+    latex = to_latex([Table("Scores", ["arm", "value"], [[["a" * 31 + "_b", "1"]]])])
+    assert r"\begin{tabular}[t]{@{}l@{}}" + "a" * 31 + r"\_\\b\end{tabular} & 1 \\" in latex
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
+def test_the_latex_compiles_and_its_tables_fit_the_page(run, tmp_path):
+    long_name = "a_loss_with_a_long_file_name_and_then_some_more.py:calibrated_reverse_kl@1a2b3c4d"
+    folder = write_full(tmp_path / "shop", arms=["kl-mopd", "mopd", long_name, *ODD_NAMES])
+    tables = re.findall(
+        r"(?s)\\begin{table}.*?\\end{table}", run(folder, "--format", "latex").stdout
+    )
+    paper = r"\documentclass{article}\begin{document}" + "\n".join(tables) + r"\end{document}"
+    (tmp_path / "paper.tex").write_text(paper, encoding="utf-8")
+    command = ["pdflatex", "-interaction=nonstopmode", "-no-shell-escape", "paper.tex"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
+    assert len(tables) >= 3 and done.returncode == 0 and "Overfull" not in done.stdout, done.stdout
 
 
 def test_odd_names_stay_text_on_the_terminal_and_in_a_spreadsheet(run, odd):
