@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from klmopd_cli.distill.checked import Calibrator, calibrate_weights, kl_mopd_loss
     from klmopd_cli.runs.serving import load_model
 
-__version__ = "0.2.0"
+__version__ = "0.2.1"
 __all__ = ["Calibrator", "calibrate_weights", "kl_mopd_loss", "load_model"]
 
 

@@ -61,9 +61,11 @@ def write_text(text: str) -> None:
 
 
 def write_rows(frame: "pd.DataFrame", format: Format) -> None:
-    """CSV and JSON hold every value exactly. A missing one is blank, or `null`."""
+    """CSV and JSON hold every number exactly. A missing one is blank, or `null`."""
     if format is Format.csv:
-        write_text(frame.to_csv(index=False, lineterminator="\n"))
+        # A spreadsheet would run a name such as `=1+1` as a formula.
+        guarded = frame.replace(r"^(?=[-=+@\t\r])", "'", regex=True)
+        write_text(guarded.to_csv(index=False, lineterminator="\n"))
         return
     records = frame.astype(object).where(frame.notna(), None).to_dict("records")
     if format is Format.json:

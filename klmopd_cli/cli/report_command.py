@@ -114,11 +114,7 @@ def _show(views: "list[View]", format: ReportFormat, quiet: bool) -> None:
     summarise = plain_blocks if as_rows else summary_blocks
     blocks = [block for view in views for block in summarise(view)] + sweep_blocks(views)
     if as_rows:
-        rows = report_rows(views)
-        if format is ReportFormat.csv:
-            # A spreadsheet would run a name such as `=1+1` as a formula.
-            rows = rows.replace(r"^(?=[-=+@\t\r])", "'", regex=True)
-        output.write_rows(rows, output.Format(format))
+        output.write_rows(report_rows(views), output.Format(format))
         if not quiet:
             output.stderr_console().print(Screen(blocks))
     elif format is ReportFormat.table:

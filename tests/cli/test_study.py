@@ -193,3 +193,12 @@ def test_a_reader_that_has_left_ends_the_command_quietly(trained):
     done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert (done.returncode, done.stderr) == (0, b"")
+
+
+def test_the_names_of_files_and_folders_stay_text_in_a_spreadsheet(trained):
+    Path("events.csv").rename("=1+1.csv")
+    Path("results/shop").rename("results/@shop")
+    check = "check shop.yaml --set data.path==1+1.csv"
+    assert klmopd(check).facts["data"] == "'=1+1.csv"
+    assert '{"fact": "data", "value": "=1+1.csv"}' in klmopd(f"{check} --format json").out
+    assert "'@shop" in set(klmopd("storage").rows["experiment"])
