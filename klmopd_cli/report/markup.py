@@ -36,15 +36,17 @@ def to_latex(blocks: list[Block]) -> str:
         match block:
             case Heading():
                 about = f"{block.title}: {block.context}"
-                pieces.append(rf"\paragraph{{{_tex(block.title)}}} {_tex(block.context)}.")
+                title, context = _tex_prose(block.title), _tex_prose(block.context)
+                pieces.append(_ragged(rf"\paragraph{{{title}}} {context}."))
             case Table():
                 for part in block.split(LATEX_WIDTH):
                     caption = f"{part.title} ({about}). {block.caption}"
                     pieces.append("\n".join(_latex_table(part, caption)))
             case Verdict():
-                pieces.append(rf"\noindent\textbf{{{_tex(block.question)}}} {_tex(block.answer)}")
+                question, answer = _tex_prose(block.question), _tex_prose(block.answer)
+                pieces.append(_ragged(rf"\textbf{{{question}}} {answer}"))
             case str():
-                pieces.append(rf"\noindent {_tex(block)}")
+                pieces.append(_ragged(_tex_prose(block)))
     return "\n\n".join(pieces) + "\n"
 
 
@@ -95,11 +97,16 @@ def _markdown(block: Block) -> str:
     return _md(block)
 
 
+def _ragged(latex: str) -> str:
+    """Names do not hyphenate, so a justified line of them would run into the margin."""
+    return rf"{{\raggedright {latex}\par}}"
+
+
 def _latex_table(table: Table, caption: str) -> Iterator[str]:
     columns = "l" * table.labels + "r" * (len(table.header) - table.labels)
     yield r"\begin{table}[htbp]"
     yield r"\centering\footnotesize\setlength{\tabcolsep}{4pt}"
-    yield rf"\caption{{{_tex(caption)}}}\smallskip"
+    yield rf"\caption{{{_tex_prose(caption)}}}\smallskip"
     yield rf"\begin{{tabular}}{{{columns}}}"
     yield r"\hline"
     # Headers take two lines, as on the terminal, so that they are no wider than their figures.
@@ -126,6 +133,13 @@ def _tex_cell(text: str) -> str:
     if len(lines) < 2:
         return _tex(text)
     return r"\begin{tabular}[t]{@{}l@{}}" + r"\\".join(map(_tex, lines)) + r"\end{tabular}"
+
+
+def _tex_prose(text: str) -> str:
+    """Running text, in which a line may break inside a long name."""
+    words = printable(text).split(" ")
+    wrapped = (textwrap.wrap(word, LABEL_WIDTH) for word in words)
+    return " ".join(r"\allowbreak{}".join(map(_tex, parts)) for parts in wrapped)
 
 
 def _tex(text: str) -> str:

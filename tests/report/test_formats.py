@@ -54,17 +54,16 @@ def test_a_long_name_is_stacked_in_its_latex_cell():
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
-def test_the_latex_compiles_and_its_tables_fit_the_page(run, tmp_path):
+def test_the_latex_compiles_and_fits_the_page(run, tmp_path):
     long_name = "a_loss_with_a_long_file_name_and_then_some_more.py:calibrated_reverse_kl@1a2b3c4d"
     folder = write_full(tmp_path / "shop", arms=["kl-mopd", "mopd", long_name, *ODD_NAMES])
-    tables = re.findall(
-        r"(?s)\\begin{table}.*?\\end{table}", run(folder, "--format", "latex").stdout
-    )
-    paper = r"\documentclass{article}\begin{document}" + "\n".join(tables) + r"\end{document}"
+    latex = run(folder, "--format", "latex").stdout
+    paper = r"\documentclass{article}\begin{document}" + latex + r"\end{document}"
     (tmp_path / "paper.tex").write_text(paper, encoding="utf-8")
     command = ["pdflatex", "-interaction=nonstopmode", "-no-shell-escape", "paper.tex"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
-    assert len(tables) >= 3 and done.returncode == 0 and "Overfull" not in done.stdout, done.stdout
+    assert latex.count(r"\begin{table}") >= 3 and "Calibrated or equal weights?" in latex
+    assert done.returncode == 0 and "Overfull" not in done.stdout, done.stdout
 
 
 def test_odd_names_stay_text_on_the_terminal_and_in_a_spreadsheet(run, odd):
