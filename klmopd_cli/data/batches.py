@@ -90,7 +90,7 @@ class Batcher:
         return self._assemble(lanes, ends, snapshot, np.arange(len(ends)), None, targets)
 
     def tensor(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self.device, non_blocking=True)
+        return torch.from_numpy(array).to(self.device)
 
     def segment_starts(self, ends: np.ndarray) -> np.ndarray:
         """Long histories start at multiples of half a window, so that requests can share one."""

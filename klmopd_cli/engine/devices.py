@@ -1,6 +1,7 @@
 """The device that a run computes on."""
 
 import ctypes
+import os
 import platform
 import re
 
@@ -27,6 +28,9 @@ def choose_device(name: str, local_rank: int = 0) -> torch.device:
                 f"{found} here; choose another, or use --device cpu"
             )
         torch.cuda.set_device(index)
+        torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for each shape
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        torch.use_deterministic_algorithms(True)
         return torch.device("cuda", index)
     return torch.device(name)
 

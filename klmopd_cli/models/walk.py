@@ -55,7 +55,7 @@ class Walk:
         """`[query, beam, token]`: does the token lead to a catalogue item, or to a slot's item?"""
         real = self.children > 0
         if self.slots:
-            real |= self.slots.gather(torch.ones_like(self.slots.cell, dtype=torch.int16), real) > 0
+            real |= self.slots.gather(torch.ones_like(self.slots.cell, dtype=torch.int32), real) > 0
         return real
 
     def advance(self, choice: Tensor) -> None:
