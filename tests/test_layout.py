@@ -43,7 +43,7 @@ import sys
 from klmopd_cli.cli.main import run
 assert run(["--help"]) == run(["train", "--help"]) == run(["--version"]) == 0
 assert not {"torch", "pandas", "numpy"} & set(sys.modules)
-for command in ("report", "check shop.yaml", "init events.csv", "storage", "clean"):
+for command in ("report", "check shop.yaml", "init events.csv", "storage", "clean --all"):
     assert run(command.split()) == 0 and "torch" not in sys.modules, command
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)

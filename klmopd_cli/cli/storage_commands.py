@@ -1,12 +1,14 @@
 """`klmopd storage` and `clean`."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from klmopd_cli.cli import options as o
-from klmopd_cli.cli.output import Format, resolve_format, write_rows
+from klmopd_cli.cli.output import Format, resolve_format, say, write_rows
+from klmopd_cli.errors import InputError
 
 
 def storage(out: o.Out = o.RESULTS, format: o.OutputFormat = None) -> None:
@@ -26,8 +28,11 @@ def storage(out: o.Out = o.RESULTS, format: o.OutputFormat = None) -> None:
 def clean(
     experiments: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[EXPERIMENT...]", help="By default, all.", show_default=False),
+        typer.Argument(metavar="[EXPERIMENT...]", help="Without one, it asks.", show_default=False),
     ] = None,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Clean every experiment, without asking.")
+    ] = False,
     out: o.Out = o.RESULTS,
     quiet: o.Quiet = False,
 ) -> None:
@@ -37,6 +42,37 @@ def clean(
     from klmopd_cli.cli.progress import Terminal
     from klmopd_cli.runs import housekeeping
 
+    if experiments and everything:
+        raise InputError("give either experiments or --all, not both")
     audience = Terminal(quiet)
-    freed = housekeeping.clean(out, [Path(name).name for name in experiments or ()], audience)
-    audience.note(f"Freed {decimal(freed)}. The results are untouched")
+    names = [_experiment_name(each, out) for each in experiments or ()]
+    paths = housekeeping.deletable(out, names, audience)
+    if not names and not everything and not _confirmed(out):
+        audience.note("Nothing was deleted")
+        return
+    audience.note(f"Freed {decimal(housekeeping.delete(paths))}. The results are untouched")
+
+
+def _experiment_name(given: str, out: Path) -> str:
+    """A path must lead into `out`, or a namesake there would be cleaned instead."""
+    path = Path(given)
+    if len(path.parts) > 1 and path.parent.resolve() != out.resolve():
+        raise InputError(f"{given} is not in {out}; add --out {path.parent}")
+    return path.name
+
+
+def _confirmed(out: Path) -> bool:
+    from rich.filesize import decimal
+
+    from klmopd_cli.runs import housekeeping
+    from klmopd_cli.runs.audience import Audience
+
+    rows = housekeeping.storage(out, Audience())
+    sizes = rows[rows["kind"] != "results"].groupby("experiment")[["files", "bytes"]].sum()
+    say(f"The stored models and other stage outputs in {out}:{'' if len(sizes) else ' none'}")
+    for name, files, size in sizes.itertuples():
+        say(f"  {name}: {files:,} files, {decimal(size)}")
+    if not (sys.stdin and sys.stdin.isatty()):
+        raise InputError("nothing was deleted. Name the experiments to clean, or give --all")
+    say("A model can be trained again only while you have its log and spec.")
+    return typer.confirm("Delete them all?", err=True)

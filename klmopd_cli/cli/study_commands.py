@@ -70,6 +70,9 @@ def train(
     export: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write the model as a self-contained folder.")
     ] = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Replace an export that was trained on more.")
+    ] = False,
     device: o.Device = "auto",
     out: o.Out = o.RESULTS,
     format: o.OutputFormat = None,
@@ -77,14 +80,14 @@ def train(
 ) -> None:
     """Distil one arm (kl-mopd by default), and score it beside the reference rows."""
     job = Job("train", spec, overrides, seed_count, seeds, device, out, quiet)
-    done = _run(job, arms or ["kl-mopd"], final, export)
+    if force and not export:
+        raise InputError("--force goes with --export DIR")
+    done = _run(job, arms or ["kl-mopd"], final, export, force)
     if done is None:
         return
     study, chosen, names = done
-    if export:
-        study.export(names[0], chosen[0], export)
-        if not quiet:
-            say(f"{names[0]} of seed {chosen[0]} is exported to {export}")
+    if export and not quiet:
+        say(f"{names[0]} of seed {chosen[0]} is exported to {export}")
     if not final:
         _show_results(study, chosen, names, format, quiet)
     elif not quiet:
@@ -111,7 +114,11 @@ def ablate(
 
 
 def _run(
-    job: Job, arms: Sequence[str], final: bool = False, export: Path | None = None
+    job: Job,
+    arms: Sequence[str],
+    final: bool = False,
+    export: Path | None = None,
+    force: bool = False,
 ) -> "tuple[Study, list[int], list[str]] | None":
     """Checks all that it can, runs the study, and hands it to the first process alone."""
     from klmopd_cli.spec.loading import load_spec
@@ -133,12 +140,14 @@ def _run(
     from klmopd_cli.engine import processes
     from klmopd_cli.engine.devices import choose_device, tune_host
     from klmopd_cli.runs.audience import Audience
-    from klmopd_cli.runs.serving import check_export_folder
+    from klmopd_cli.runs.exports import Destination
+    from klmopd_cli.runs.inputs import FINAL_SUFFIX
+    from klmopd_cli.runs.results import check_available
     from klmopd_cli.runs.study import Study
     from klmopd_cli.training.own_arm import load_own_arm
 
-    if export:
-        check_export_folder(export)
+    check_available(job.out / (spec.name + FINAL_SUFFIX if final else spec.name))
+    destination = Destination(export, force) if export else None
     device = choose_device(job.device, processes.local_rank())
     own = {arm: load_own_arm(arm) for arm in arms if arm not in ARMS}
     names = [own[arm].name if arm in own else arm for arm in arms]
@@ -148,10 +157,16 @@ def _run(
     processes.join(device)
     is_first = processes.rank() == 0
     audience = Terminal(job.quiet) if is_first else Audience()
-    study = Study(spec, job.out, device, audience, job.command, list(own.values()), final)
+    study = Study(
+        spec, job.out, device, audience, job.command, list(own.values()), final, destination
+    )
     study.run(seeds, names, keep_models=job.command == "train")
     processes.leave()
-    return (study, seeds, names) if is_first else None
+    if not is_first:
+        return None
+    if destination:
+        study.export(names[0], seeds[0], destination)
+    return study, seeds, names
 
 
 def _show_results(

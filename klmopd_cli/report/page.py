@@ -10,12 +10,12 @@ from string import Template
 from typing import Any
 from urllib.parse import quote
 
-from klmopd_cli.errors import InputError
 from klmopd_cli.report.costs import cost_table
 from klmopd_cli.report.document import Block, Table, counted
 from klmopd_cli.report.markup import element, to_html
 from klmopd_cli.report.panel import Plot
 from klmopd_cli.report.plots import plots
+from klmopd_cli.report.saving import check_replaceable, save
 from klmopd_cli.report.sweeps import setting_text, sweep_blocks
 from klmopd_cli.report.tables import (
     differences_table,
@@ -30,8 +30,7 @@ SECTIONS = ("Differences", "Trade-off", "Training", "Where items get lost", "Cos
 
 
 def write_page(views: list[View], path: Path) -> None:
-    if path.is_file() and path.suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"--html would overwrite {path}. Name a file that ends in .html.")
+    check_replaceable(path, "html")
     links = [
         f'<a href="#e{i}">{element("span", v.experiment.name)}</a>' for i, v in enumerate(views)
     ]
@@ -42,28 +41,23 @@ def write_page(views: list[View], path: Path) -> None:
     for i, view in enumerate(views):
         parts += [f'<section id="e{i}">', *_experiment(view), "</section>"]
     template = Template(files(__package__).joinpath("page.html").read_text(encoding="utf-8"))
-    _write(path, template.substitute(body="\n".join(parts)).encode())
+    save(path, "html", template.substitute(body="\n".join(parts)).encode())
 
 
 def write_plots(views: list[View], folder: Path, kind: str) -> str:
     """Returns how many plots were written, in words."""
-    count = 0
+    planned = []
     for view in views:
         for plot in plots(view):
             experiment = view.experiment
             name = quote(f"{experiment.name}-{plot.name}", safe="+=@,")
             heading = f"{plot.title}. {experiment.name}: {experiment.context}"
-            _write(folder / f"{name}.{kind}", plot.render(kind, heading))
-            count += 1
-    return counted(count, "plot")
-
-
-def _write(path: Path, content: bytes) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another path.") from error
+            planned.append((folder / f"{name}.{kind}", plot, heading))
+    for path, _, _ in planned:  # all first, so that a refusal leaves no mix of old and new plots
+        check_replaceable(path, kind)
+    for path, plot, heading in planned:
+        save(path, kind, plot.render(kind, heading))
+    return counted(len(planned), "plot")
 
 
 def _experiment(view: View) -> Iterator[str]:

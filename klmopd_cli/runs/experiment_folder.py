@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -16,8 +17,15 @@ from klmopd_cli.runs.files import DamagedError, digest_of, read_json, write_byte
 from klmopd_cli.runs.layout import COLUMNS, GROUNDWORK, MANIFEST, RECORDS
 from klmopd_cli.spec.arms import row_order
 
-CHECKSUMS = "checksums.json"
+CHECKSUMS, SPEC, RUNS = "checksums.json", "spec.yaml", "runs.jsonl"
 KEPT_CHECKSUMS = 8  # a reader may hold a CSV file that has been replaced since
+# All that klmopd puts in the folder besides the manifest. The rest is the user's.
+KEPT_COPY = r"((edited|earlier)-[0-9a-f]{8}-)?"
+TABLES = "|".join(COLUMNS)
+OWN_NAMES = re.compile(
+    rf"{RECORDS}|{CHECKSUMS}|{RUNS}|{KEPT_COPY}({SPEC}|({TABLES})\.csv)"
+    rf"|items/{KEPT_COPY}seed-\d+\.csv"
+)
 
 Record = dict[str, Any]
 
@@ -36,6 +44,38 @@ class ExperimentFolder:
         with suppress(FileNotFoundError, NotADirectoryError, DamagedError):
             return self.manifest()["fingerprint"]
         return next((record.get("fingerprint") for _, record in self.records()), None)
+
+    def is_ours(self) -> bool:
+        """Is there proof that klmopd made it? Other tools have an `experiment.json` too."""
+        if not self.path.is_dir():
+            return False
+        with suppress(OSError):
+            if ExperimentFolder(self.path, Audience()).fingerprint():
+                return True
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            return (
+                "klmopd" in json.loads((self.path / RUNS).read_bytes().split(b"\n")[0])["versions"]
+            )
+        return False
+
+    def hand_over(self, other: "ExperimentFolder") -> None:
+        """Move the results, and leave the user's own files where they are.
+
+        The manifest is copied first and stays here too, so a killed job leaves both folders ours.
+        """
+        with suppress(FileNotFoundError):
+            write_bytes(other.path / MANIFEST, (self.path / MANIFEST).read_bytes())
+        for path in [*self.path.iterdir(), *self.path.glob("items/*")]:
+            name = path.relative_to(self.path).as_posix()
+            if OWN_NAMES.fullmatch(name):
+                (other.path / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.move(path, other.path / name)
+        with suppress(OSError):  # it is absent, or holds the user's files
+            (self.path / "items").rmdir()
+
+    def write(self, path: Path, content: bytes) -> None:
+        """One of the files that users open. If they have changed it, their copy is kept."""
+        self._write_all({path: content})
 
     def items_path(self, seed: int) -> Path:
         return self.path / "items" / f"seed-{seed}.csv"
@@ -89,26 +129,33 @@ class ExperimentFolder:
 
     def publish(self) -> None:
         """Write the CSV files. One that cannot be made again is kept under another name."""
+        contents = {}
+        for table, frame in self.tables().items():
+            path = self.path / f"{table}.csv"
+            if not frame.empty or path.exists():
+                contents[path] = frame.to_csv(index=False, lineterminator="\n").encode()
+        self._write_all(contents, may_lose_rows=not (self.path / RECORDS).exists())
+
+    def _write_all(self, contents: dict[Path, bytes], may_lose_rows: bool = False) -> None:
         try:
             checksums = dict(json.loads((self.path / CHECKSUMS).read_bytes()))
         except (FileNotFoundError, ValueError, TypeError):
             checksums = {}
         changed = {}
-        for table, frame in self.tables().items():
-            path = self.path / f"{table}.csv"
-            if frame.empty and not path.exists():
-                continue
-            content = frame.to_csv(index=False, lineterminator="\n").encode()
-            new, known = hashlib.sha256(content).hexdigest(), checksums.get(path.name, [])
-            checksums[path.name] = [*(each for each in known if each != new), new][-KEPT_CHECKSUMS:]
+        for path, content in contents.items():
+            name = path.relative_to(self.path).as_posix()
+            new, known = hashlib.sha256(content).hexdigest(), checksums.get(name, [])
+            checksums[name] = [*(each for each in known if each != new), new][-KEPT_CHECKSUMS:]
             old = hashlib.sha256(path.read_bytes()).hexdigest() if path.exists() else None
             if old not in (None, new, *known):
                 kept = path.replace(path.with_name(f"edited-{old:.8}-{path.name}"))
-                self._audience.warn(
-                    f"{path} was edited or saved from a spreadsheet. That copy is kept as "
-                    f"{kept.name}, and the file is made again from the stored records"
+                cause = (
+                    "was edited or saved from a spreadsheet" if known else "may have been edited"
                 )
-            elif old not in (None, new) and not (self.path / RECORDS).exists():
+                self._audience.warn(
+                    f"{path} {cause}. That copy is kept as {kept.name}, and the file is made again"
+                )
+            elif old not in (None, new) and may_lose_rows:
                 path.replace(path.with_name(f"earlier-{old:.8}-{path.name}"))
                 self._audience.warn(
                     f"{self.path} has no {RECORDS} folder to make its CSV files from. "
@@ -116,7 +163,8 @@ class ExperimentFolder:
                 )
             if old != new:
                 changed[path] = content
-        write_bytes(self.path / CHECKSUMS, json.dumps(checksums, indent=1).encode())
+        listing = json.dumps(checksums, indent=1, sort_keys=True)
+        write_bytes(self.path / CHECKSUMS, listing.encode())
         for path, content in changed.items():
             write_bytes(path, content)
 

@@ -6,7 +6,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from klmopd_cli.errors import InputError, RunError
 from klmopd_cli.runs.layout import FORMAT
 
 UNFINISHED = ".unfinished-"
+LONGEST_HEADER = 100_000_000  # bytes; the safetensors format allows no more
 
 Arrays = dict[str, np.ndarray]
 
@@ -40,7 +41,7 @@ def digest_of(*values: Any) -> str:
 
 
 @contextmanager
-def _replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path) -> Iterator[Path]:
     """A temporary path that takes the place of `path` once it is safely on the disk."""
     temporary = path.with_name(UNFINISHED + uuid.uuid4().hex)
     try:
@@ -48,6 +49,8 @@ def _replacing(path: Path) -> Iterator[Path]:
         yield temporary
         with temporary.open("rb+") as file:
             os.fsync(file.fileno())
+        with suppress(OSError):  # there is no earlier file, or this file system has no modes
+            shutil.copymode(path, temporary)
         temporary.replace(path)
     except (OSError, safetensors.SafetensorError) as error:
         cause = getattr(error, "strerror", None) or error
@@ -66,7 +69,7 @@ def remove_folder(path: Path) -> None:
 
 
 def write_bytes(path: Path, content: bytes) -> None:
-    with _replacing(path) as temporary:
+    with replacing(path) as temporary:
         temporary.write_bytes(content)
 
 
@@ -81,7 +84,7 @@ def read_json(path: Path) -> dict[str, Any]:
 def write_arrays(path: Path, arrays: Arrays, facts: Mapping[str, Any]) -> None:
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     metadata = {"klmopd": _sealed({**facts, "digest": digest_of(arrays)})}
-    with _replacing(path) as temporary:
+    with replacing(path) as temporary:
         temporary.touch()
         mode = temporary.stat().st_mode  # the user's umask, which safetensors would not follow
         safetensors.numpy.save_file(arrays, temporary, metadata)
@@ -99,6 +102,18 @@ def read_arrays(path: Path) -> tuple[Arrays, dict[str, Any]]:
     if digest_of(arrays) != facts["digest"]:
         raise DamagedError(path)
     return arrays, facts
+
+
+def read_facts(path: Path) -> dict[str, Any]:
+    """From the header alone, which safetensors will not give if the rest is cut short."""
+    with path.open("rb") as file:
+        size = int.from_bytes(file.read(8), "little")
+        header = file.read(min(size, LONGEST_HEADER))
+    try:
+        text = json.loads(header)["__metadata__"]["klmopd"]
+    except (ValueError, KeyError, TypeError) as error:
+        raise DamagedError(path) from error
+    return _unsealed(text, path)
 
 
 def _sealed(content: Mapping[str, Any], indent: int | None = None) -> str:

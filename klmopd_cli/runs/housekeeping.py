@@ -1,8 +1,9 @@
 """What an out folder holds, and freeing the part of it that can be computed again. No torch."""
 
+import re
 import shutil
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from time import time
 
@@ -15,6 +16,10 @@ from klmopd_cli.runs.files import UNFINISHED
 from klmopd_cli.runs.layout import MANIFEST, MATHS, STORE
 
 ABANDONED_SECONDS = 3600  # a younger unfinished file may belong to a running job
+# The names that klmopd gives, each with a hash or random part. Any other file is the user's.
+STAGE_FILE = re.compile(rf"({'|'.join(MATHS)})-[0-9a-f]{{24}}\.(safetensors|checkpoint)")
+OWN_TEMPORARY = re.compile(rf"{re.escape(UNFINISHED)}[0-9a-f]{{32}}")
+SAFETENSORS_TEMPORARY = re.compile(r"\.tmp[0-9A-Za-z]{6}")
 
 
 def storage(out: Path, audience: Audience) -> pd.DataFrame:
@@ -36,31 +41,48 @@ def storage(out: Path, audience: Audience) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["experiment", "kind", "files", "bytes"])
 
 
-def clean(out: Path, experiments: Sequence[str], audience: Audience) -> int:
-    """Delete the stage outputs that only these experiments use, or all. Returns the bytes freed."""
+def deletable(out: Path, experiments: Sequence[str], audience: Audience) -> list[Path]:
+    """The stage outputs that only these experiments use, or all; and what killed jobs left."""
     uses = _uses(out, audience)
-    for name in sorted({*experiments} - {*uses}):
-        raise InputError(f"{out} has no experiment {name!r}; it has {', '.join(uses) or 'none'}")
-    doomed = _stage_files(out)
+    if absent := sorted({*experiments} - {*uses}):
+        known = ", ".join(uses) or "none"
+        raise InputError(f"{out} has no experiment {absent[0]!r}; it has {known}")
+    paths = _stage_files(out)
     if experiments:
         theirs = {file for name in experiments for file in uses[name]}
         others = {file for name in uses if name not in experiments for file in uses[name]}
-        doomed = [path for path in doomed if path.name in theirs - others]
-    leftovers = {*out.rglob(f"{UNFINISHED}*"), *_partial_files(out)}
-    doomed += [path for path in leftovers if time() - path.stat().st_mtime > ABANDONED_SECONDS]
-    freed = sum(path.stat().st_size for path in doomed)
-    for path in doomed:
-        shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+        unshared = theirs - others
+        paths = [path for path in paths if path.name in unshared]
+    leftovers = _partial_files(out)
+    for name in uses:
+        leftovers += _named((out / name).rglob(f"{UNFINISHED}*"), OWN_TEMPORARY)
+    return paths + [path for path in leftovers if time() - path.stat().st_mtime > ABANDONED_SECONDS]
+
+
+def delete(paths: Sequence[Path]) -> int:
+    """Returns the bytes freed."""
+    freed = 0
+    for path in filter(Path.exists, paths):
+        freed += path.stat().st_size
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
     return freed
 
 
 def _stage_files(out: Path) -> list[Path]:
-    return [path for stage in MATHS for path in (out / STORE).glob(f"{stage}-*")]
+    return _named((out / STORE).glob("*"), STAGE_FILE)
 
 
 def _partial_files(out: Path) -> list[Path]:
-    """What killed jobs were writing. Safetensors has temporary names of its own."""
-    return [path for start in (UNFINISHED, ".tmp") for path in (out / STORE).glob(f"{start}*")]
+    """What killed jobs were writing."""
+    hidden = [path for path in (out / STORE).glob(".*") if path.is_file()]
+    return _named(hidden, OWN_TEMPORARY) + _named(hidden, SAFETENSORS_TEMPORARY)
+
+
+def _named(paths: Iterable[Path], pattern: re.Pattern[str]) -> list[Path]:
+    return [path for path in paths if pattern.fullmatch(path.name)]
 
 
 def _uses(out: Path, audience: Audience) -> dict[str, set[str]]:
@@ -72,4 +94,5 @@ def _uses(out: Path, audience: Audience) -> dict[str, set[str]]:
     return {
         folder.path.name: {file for _, record in folder.records() for file in record["files"]}
         for folder in folders
+        if folder.is_ours()
     }

@@ -11,8 +11,9 @@ from typing import Any
 
 from filelock import FileLock
 
+from klmopd_cli.errors import InputError
 from klmopd_cli.runs.audience import Audience
-from klmopd_cli.runs.experiment_folder import ExperimentFolder, Record
+from klmopd_cli.runs.experiment_folder import RUNS, SPEC, ExperimentFolder, Record
 from klmopd_cli.runs.files import DamagedError, digest_of, remove_folder, write_bytes, write_json
 from klmopd_cli.runs.layout import MANIFEST, STORE
 
@@ -31,6 +32,16 @@ def find_folder(
     return None
 
 
+def check_available(path: Path) -> None:
+    """An experiment takes only a folder that is new, empty or klmopd's own."""
+    is_taken = path.is_file() or any(path.glob("[!.]*"))
+    if is_taken and not ExperimentFolder(path, Audience()).is_ours():
+        raise InputError(
+            f"the results would go to {path}, which is not an experiment's folder and is left as "
+            "it is. Choose another --out, or another name with --set name=NAME"
+        )
+
+
 class Results:
     """Only one process of a job uses this. Other jobs may be using the same folder."""
 
@@ -43,14 +54,12 @@ class Results:
         """Make the name stand for this fingerprint, and note the run."""
         home = ExperimentFolder(self._out / self._name, self._audience)
         with self._lock:
+            check_available(home.path)
             mine = self._find()
-            if mine is None and _holds_files(home.path):
+            if (mine is None or mine.path != home.path) and home.is_ours():
                 self._set_aside(home)
-            elif mine and mine.path != home.path:
-                if home.path.exists():
-                    self._set_aside(home)
-                mine.path.replace(home.path)
-                self._audience.warn(f"The results in {mine.path} are again named {self._name}")
+            if mine and mine.path != home.path:
+                self._bring_back(mine, home)
             try:
                 home.manifest()
             except DamagedError as error:
@@ -58,8 +67,8 @@ class Results:
             except FileNotFoundError:
                 pass
             write_json(home.path / MANIFEST, self._manifest, indent=1)
-            write_bytes(home.path / "spec.yaml", spec_text.encode())
-            runs = home.path / "runs.jsonl"
+            home.write(home.path / SPEC, spec_text.encode())
+            runs = home.path / RUNS
             earlier = runs.read_bytes() if runs.exists() else b""
             write_bytes(runs, earlier + json.dumps(run).encode() + b"\n")
             home.publish()
@@ -93,7 +102,7 @@ class Results:
                     self._retire(folder, seed)
                     break
             if items:
-                write_bytes(folder.items_path(seed), items)
+                folder.write(folder.items_path(seed), items)
             place = (seed, record["row"], record.get("version"))
             if folder.record(*place) is None:
                 write_json(folder.record_path(*place), {"fingerprint": self._fingerprint} | record)
@@ -109,12 +118,13 @@ class Results:
         they leave here, in case the job is killed.
         """
         folders = self._numbered(f"{self._name}@earlier-{self._fingerprint:.8}")
-        aside = next(each for each in folders if not each.seed_path(seed).exists())
+        usable = (each for each in folders if each.is_ours() or not each.path.exists())
+        aside = next(each for each in usable if not each.seed_path(seed).exists())
         write_json(aside.path / MANIFEST, self._manifest, indent=1)
         aside.set_own_versions(folder.own_versions())
         shutil.copytree(folder.seed_path(seed), aside.seed_path(seed))
         with suppress(FileNotFoundError):
-            write_bytes(aside.items_path(seed), folder.items_path(seed).read_bytes())
+            aside.write(aside.items_path(seed), folder.items_path(seed).read_bytes())
         aside.publish()
         remove_folder(folder.seed_path(seed))
         folder.publish()
@@ -129,7 +139,7 @@ class Results:
     def _set_aside(self, home: ExperimentFolder) -> None:
         fingerprint = home.fingerprint()
         aside = self._free_folder(f"{self._name}@{fingerprint or 'unknown':.8}")
-        home.path.replace(aside.path)
+        home.hand_over(aside)
         cause = "has other data or settings, or is from another release"
         self._audience.warn(
             f"What was in {home.path} {cause if fingerprint else f'has no readable {MANIFEST}'}. "
@@ -138,6 +148,13 @@ class Results:
         with suppress(FileNotFoundError, NotADirectoryError, DamagedError):
             aside.publish()  # under its new name
 
+    def _bring_back(self, aside: ExperimentFolder, home: ExperimentFolder) -> None:
+        aside.hand_over(home)
+        (aside.path / MANIFEST).unlink(missing_ok=True)
+        with suppress(OSError):  # it holds the user's files
+            aside.path.rmdir()
+        self._audience.warn(f"The results in {aside.path} are again named {self._name}")
+
     def _free_folder(self, name: str, *rather: str) -> ExperimentFolder:
         preferred = (ExperimentFolder(self._out / each, self._audience) for each in rather)
         return next(f for f in chain(preferred, self._numbered(name)) if not f.path.exists())
@@ -145,7 +162,3 @@ class Results:
     def _numbered(self, name: str) -> Iterator[ExperimentFolder]:
         for each in chain([name], (f"{name}-{number}" for number in count(2))):
             yield ExperimentFolder(self._out / each, self._audience)
-
-
-def _holds_files(path: Path) -> bool:
-    return path.is_file() or any(path.glob("[!.]*"))

@@ -21,26 +21,17 @@ from klmopd_cli.evaluation.lists import Wish, top_items
 from klmopd_cli.models.blueprint import Blueprint
 from klmopd_cli.runs.audience import Audience
 from klmopd_cli.runs.experiment_folder import ExperimentFolder
-from klmopd_cli.runs.files import (
-    Arrays,
-    DamagedError,
-    flatten,
-    read_arrays,
-    restore,
-    write_arrays,
-    write_bytes,
-)
+from klmopd_cli.runs.exports import MODEL_FILE, Destination, write_export
+from klmopd_cli.runs.files import Arrays, DamagedError, flatten, read_arrays, restore
 from klmopd_cli.runs.inputs import Inputs
 from klmopd_cli.runs.layout import MANIFEST, MATHS, STORE
 from klmopd_cli.runs.migrations import FORMAT_1_MATHS, upgraded
 from klmopd_cli.runs.results import find_folder
-from klmopd_cli.runs.sheets import item_table
 from klmopd_cli.runs.store import as_tensors
 from klmopd_cli.spec.experiment import Spec
 from klmopd_cli.spec.loading import validate_spec
 from klmopd_cli.spec.sizing import resolve, with_defaults_of
 
-EXPORT = "model.safetensors"
 WEIGHTS = "weights."
 
 
@@ -102,19 +93,8 @@ class Model:
         """How many of these items are in the catalogue."""
         return int((self._blueprint.vocabulary.find(item_ids) >= 0).sum())
 
-    def export(self, folder: Path) -> None:
-        write_arrays(folder / EXPORT, self.arrays, self.facts)
-        blueprint = self._blueprint
-        write_bytes(folder / "items.csv", item_table(blueprint.vocabulary, blueprint.codes))
-
-
-def check_export_folder(folder: Path) -> None:
-    """An earlier export is replaced, and nothing else."""
-    has_others = (folder / "items.csv").exists() and not (folder / EXPORT).exists()
-    if folder.is_file() or has_others or (folder / MANIFEST).exists():
-        raise InputError(
-            f"--export {folder} would overwrite or join other files; name a new folder"
-        )
+    def export(self, folder: Path, force: bool = False) -> None:
+        write_export(Destination(folder, force), self.arrays, self.facts)
 
 
 def load_model(
@@ -128,9 +108,9 @@ def load_model(
     try:
         if (path / MANIFEST).is_file():
             return _from_experiment(path, arm or "kl-mopd", seed or 0, chosen)
-        if not (path / EXPORT).is_file():
+        if not (path / MODEL_FILE).is_file():
             raise InputError(f"{path} holds no model; make one with `klmopd train --export DIR`")
-        arrays, facts = read_arrays(path / EXPORT)
+        arrays, facts = read_arrays(path / MODEL_FILE)
     except DamagedError as error:
         raise RunError(f"{error}. Its `klmopd train` command makes it again") from None
     if arm not in (None, facts["arm"]) or seed not in (None, facts["seed"]):
@@ -193,5 +173,6 @@ def _from_experiment(path: Path, arm: str, seed: int, device: torch.device) -> M
         "fingerprint": manifest["fingerprint"],
         "arm": arm,
         "seed": seed,
+        "rows": manifest["data"]["rows"],
     }
     return Model(origin | {"settings": manifest["settings"]}, arrays, device)

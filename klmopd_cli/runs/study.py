@@ -13,6 +13,7 @@ from klmopd_cli.engine import processes
 from klmopd_cli.evaluation.rules import rank_by_rule
 from klmopd_cli.runs.audience import Audience
 from klmopd_cli.runs.experiment_folder import Record
+from klmopd_cli.runs.exports import Destination, TrainingData, check_export
 from klmopd_cli.runs.ground import Ground
 from klmopd_cli.runs.layout import GROUNDWORK
 from klmopd_cli.runs.manifest import manifest_of, run_facts, spec_text
@@ -41,6 +42,7 @@ class Study:
         command: str,
         own_arms: Sequence[OwnArm] = (),
         final: bool = False,
+        export: Destination | None = None,
     ) -> None:
         self.ground = ground = Ground(spec, Store(out, audience), device, final)
         self._audience, self._own = audience, {own.name: own for own in own_arms}
@@ -50,6 +52,8 @@ class Study:
         self._tell_about_data()
         self.results = Results(out, ground.name, manifest_of(ground), audience)
         if processes.rank() == 0:
+            if export:
+                check_export(export, TrainingData.of_study(ground))
             text = spec_text(ground.spec, out / ground.name)
             self.results.claim(text, run_facts(command, device), self._versions)
 
@@ -89,9 +93,9 @@ class Study:
         with self.results.folder() as folder:
             return (folder.record(seed, GROUNDWORK) or {})["standard_errors"]
 
-    def export(self, arm: str, seed: int, destination: Path) -> None:
+    def export(self, arm: str, seed: int, destination: Destination) -> None:
         with self.results.folder() as folder:
-            load_model(folder.path, "cpu", arm, seed).export(destination)
+            load_model(folder.path, "cpu", arm, seed).export(destination.folder, destination.force)
 
     def _run_seed(
         self, stages: Stages, rows: list[str], work: dict[str, int], advance: Callable[[int], None]

@@ -3,9 +3,10 @@
 import csv
 import io
 import random
+import resource
 import shlex
 import sys
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
@@ -90,6 +91,17 @@ def klmopd(command, stdin="", code=0):
     outcome = Outcome(out.buffer.getvalue().decode(), err.buffer.getvalue().decode())
     assert found == code, outcome.err
     return outcome
+
+
+@contextmanager
+def full_disk(room):
+    """Writes past `room` bytes of a file really fail."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 def contents(folder):

@@ -172,6 +172,10 @@ BAD_INPUT = {
     "recommend --model results/shop": "needs --histories",
     "recommend --model . --histories events.csv": "holds no model",
     "clean absent": "has no experiment 'absent'; it has shop",
+    "clean": "Name the experiments to clean, or give --all",
+    "clean shop --all": "not both",
+    "clean elsewhere/shop": "add --out elsewhere",
+    "train shop.yaml --force": "goes with --export",
     "storage --out absent": "there is no folder",
 }
 

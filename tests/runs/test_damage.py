@@ -2,7 +2,6 @@
 
 import json
 import os
-import resource
 import shutil
 import tempfile
 from pathlib import Path
@@ -12,7 +11,7 @@ import pytest
 import safetensors.numpy
 import torch
 
-from tests.cli.driving import contents, figures, klmopd, stored, table
+from tests.cli.driving import contents, figures, full_disk, klmopd, stored, table
 
 BOTH = "train shop.yaml --arm kl-mopd --arm mopd"
 ANOTHER_ARM = "train shop.yaml --arm forward-kl"
@@ -89,12 +88,9 @@ def test_a_newer_format_is_refused_and_left_alone(trained, name, command):
 
 @pytest.mark.parametrize("room", [100, 8_000], ids=["no-room", "no-room-for-a-model"])
 def test_a_full_disk_stops_the_run_and_the_same_command_carries_on(trained, room):
-    before, limits = figures("results/shop"), resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))  # writes past it really fail
-    try:
+    before = figures("results/shop")
+    with full_disk(room):
         said = klmopd(ANOTHER_ARM, code=1).err
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert "cannot write results/" in said and "File too large" in said
     assert figures("results/shop") == before
     assert not list(Path("results").glob("*/.[ut]*"))

@@ -42,17 +42,10 @@ def test_validation_results_never_join_test_results(trained):
     assert sorted(list(set(table(file)["window"])) for file in files) == [["test"], ["validation"]]
 
 
-def test_a_folder_of_somebody_elses_files_is_kept(shop):
-    Path("results/shop").mkdir(parents=True)
-    Path("results/shop/notes.txt").write_text("mine")
-    assert "shop@unknown" in klmopd("calibrate shop.yaml").err
-    assert contents("results/shop@unknown") == {"notes.txt": b"mine"}
-
-
 def test_an_arm_of_rebuilt_teachers_is_never_paired_with_arms_of_the_old_ones(trained, monkeypatch):
     klmopd(f"{BOTH} --seeds 2")
     earlier, items = figures("results/shop"), contents("results/shop/items")
-    klmopd("clean")
+    klmopd("clean --all")
     # Another device rounds differently; a slightly different step size stands in for it.
     adam = supervised.adam
     monkeypatch.setattr(supervised, "adam", lambda model, rate: adam(model, rate * 1.001))
@@ -82,7 +75,7 @@ def test_storage_accounts_for_every_byte(trained):
 
 def test_clean_frees_the_models_and_train_rebuilds_them_under_the_same_results(trained):
     before, lists = contents("results/shop"), klmopd("recommend shop.yaml").out
-    klmopd("clean")
+    klmopd("clean --all")
     assert (stored(), contents("results/shop")) == ({}, before)
     klmopd("ablate shop.yaml --arm mopd")
     assert [name.partition("-")[0] for name in stored()] == ["read"]
@@ -101,7 +94,7 @@ def test_cleaning_one_experiment_spares_what_another_uses(trained):
 
 
 def test_clean_removes_what_killed_jobs_left_but_not_what_is_being_written(trained):
-    old, young = Path("results/.store/.unfinished-a"), Path("results/.store/.unfinished-b")
+    old, young = (Path("results/.store/.unfinished-" + digit * 32) for digit in "ab")
     old.write_text("x"), young.write_text("x")
     os.utime(old, (0, 0))
     klmopd("clean shop")
