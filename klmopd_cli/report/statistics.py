@@ -1,12 +1,13 @@
 """The paired t test, Holm's correction, the seeds a test would need, and the bootstrap."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Collection, Sequence
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtr, stdtrit
+from scipy.special import nctdtr, stdtr, stdtrit
 
 ALPHA = 0.05
 POWER = 0.8
@@ -55,14 +56,19 @@ def holm(p_values: Sequence[float]) -> list[float]:
 def seeds_needed(test: TTest, family: int) -> int | None:
     """Seeds for 80% power at Holm's strictest level, if difference and spread stay as seen.
 
-    The least n with `n >= ((t[1 - alpha / 2 / family] + t[power]) * std / difference) ** 2`.
+    The statistic then follows the noncentral t, and either of its tails counts as a detection.
     """
-    for seeds in (np.arange(test.seeds + 1, 50), np.arange(max(50, test.seeds + 1), MOST_SEEDS)):
-        quantiles = stdtrit(seeds - 1, 1 - ALPHA / 2 / family) + stdtrit(seeds - 1, POWER)
-        enough = np.sqrt(seeds) * abs(test.difference) > quantiles * test.std
-        if enough.any():
-            return int(seeds[enough][0])
-    return None
+    effect = abs(test.difference) / test.std
+
+    def is_enough(seeds: int) -> bool:
+        critical, shift = stdtrit(seeds - 1, 1 - ALPHA / 2 / family), effect * math.sqrt(seeds)
+        # SciPy gives NaN for some probabilities that are all but 0.
+        upper, lower = np.nan_to_num(nctdtr(seeds - 1, shift, [critical, -critical]))
+        return bool(1 - (upper - lower) >= POWER)
+
+    counts = range(test.seeds + 1, MOST_SEEDS + 1)
+    first = bisect_left(counts, True, key=is_enough)  # power grows with the seeds
+    return counts[first] if first < len(counts) else None
 
 
 def bootstrap_interval(

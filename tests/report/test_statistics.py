@@ -55,12 +55,23 @@ def test_holm_is_closed_testing_with_bonferroni(p_values):
     assert holm(p_values) == pytest.approx(expected)
 
 
-@pytest.mark.parametrize(("effect", "family"), [(1, 1), (0.5, 1), (-1, 4), (0.2, 1)])
-def test_the_seeds_needed_are_within_one_of_the_exact_power_calculation(effect, family):
-    seeds = np.arange(4, 400)
-    critical = stats.t.isf(0.025 / family, seeds - 1)
-    exact = seeds[stats.nct.sf(critical, seeds - 1, abs(effect) * np.sqrt(seeds)) >= 0.8][0]
-    assert abs(seeds_needed(TTest(3, effect, 1), family) - exact) <= 1
+@pytest.mark.parametrize(("effect", "seeds"), [(0.2, 199), (0.5, 34), (-0.8, 15), (1, 10), (99, 4)])
+def test_the_seeds_needed_are_the_textbook_sample_sizes_of_a_paired_t_test(effect, seeds):
+    assert seeds_needed(TTest(3, effect, 1), 1) == seeds
+
+
+@pytest.mark.parametrize("family", [1, 4, 8])
+@pytest.mark.parametrize("effect", [0.2, 0.3, 0.5, 0.8, 1, 1.5, 2, 3])
+def test_the_seeds_needed_are_the_fewest_with_80_percent_power(effect, family):
+    def power(seeds):
+        """From the statistic's definition: a shifted normal over the root of a chi-square."""
+        critical, shift = stats.t.isf(0.025 / family, seeds - 1), effect * np.sqrt(seeds)
+        variances = stats.chi2.ppf((np.arange(4000) + 0.5) / 4000, seeds - 1) / (seeds - 1)
+        bounds = critical * np.sqrt(variances)
+        return np.mean(stats.norm.sf(bounds - shift) + stats.norm.cdf(-bounds - shift))
+
+    needed = seeds_needed(TTest(2, effect, 1), family)
+    assert power(needed - 1) < 0.8 <= power(needed)
 
 
 def test_a_vanishing_difference_needs_more_seeds_than_are_counted():
