@@ -1,4 +1,4 @@
-"""What an experiment's folder says about itself and its runs. None of it is an absolute path."""
+"""What an experiment's folder says about itself and its runs, without absolute paths if it can."""
 
 import os
 import platform
@@ -30,7 +30,7 @@ def spec_text(spec: Spec, folder: Path) -> str:
     """With paths that lead from `folder`, so that the stored spec runs as it is."""
 
     def leading_from(start: Path) -> Callable[[Path], str]:
-        return lambda path: os.path.relpath(path, start) if path.is_absolute() else str(path)
+        return lambda path: _relative(path, start) if path.is_absolute() else str(path)
 
     keys = spec.model_dump(exclude={"seeds"})
     if spec.data.path:  # the folder of `files`, if there are any
@@ -49,6 +49,13 @@ def run_facts(command: str, device: torch.device) -> dict[str, Any]:
         "threads": torch.get_num_threads(),
         "processes": processes.count(),
     }
+
+
+def _relative(path: Path, start: Path) -> str:
+    try:
+        return os.path.relpath(path, start)
+    except ValueError:  # on Windows, no relative path leads to another drive
+        return str(path)
 
 
 def _plain(value: Any, show_path: Callable[[Path], str]) -> Any:

@@ -1,9 +1,12 @@
 """Results are never mixed and never lost, and their folder can be moved and tidied."""
 
 import json
+import ntpath
 import os
 import shutil
 from pathlib import Path
+
+import yaml
 
 from klmopd_cli.training import supervised
 from tests.cli.driving import contents, figures, klmopd, stored, table, write_shop
@@ -121,6 +124,16 @@ def test_the_stored_spec_is_the_same_experiment(trained):
     before = stored()
     assert klmopd("train results/shop/spec.yaml").out == klmopd("train shop.yaml").out
     assert stored() == before
+
+
+def test_a_log_on_another_drive_is_stored_by_its_full_path(trained, monkeypatch):
+    def across_drives(path, start):
+        return ntpath.relpath(f"D:{path}", f"C:{start}")
+
+    monkeypatch.setattr("os.path.relpath", across_drives)
+    klmopd("calibrate shop.yaml")
+    stored_spec = yaml.safe_load(Path("results/shop/spec.yaml").read_text())
+    assert stored_spec["data"]["path"] == str(trained / "events.csv")
 
 
 def _files(folder):
