@@ -9,13 +9,12 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
-from filelock import FileLock
-
 from klmopd_cli.errors import InputError
 from klmopd_cli.runs.audience import Audience
 from klmopd_cli.runs.experiment_folder import RUNS, SPEC, ExperimentFolder, Record
 from klmopd_cli.runs.files import DamagedError, digest_of, remove_folder, write_bytes, write_json
 from klmopd_cli.runs.layout import MANIFEST, STORE
+from klmopd_cli.runs.locks import locked
 
 
 def find_folder(
@@ -47,13 +46,13 @@ class Results:
 
     def __init__(self, out: Path, name: str, manifest: dict[str, Any], audience: Audience) -> None:
         self._out, self._name, self._manifest, self._audience = out, name, manifest, audience
-        self._lock = FileLock(out / STORE / "locks" / f"results-{digest_of(name.lower())}")
+        self._lock = out / STORE / "locks" / f"results-{digest_of(name.lower())}"
         self._fingerprint, self._next_publishing = manifest["fingerprint"], 0.0
 
     def claim(self, spec_text: str, run: dict[str, Any], own_versions: dict[str, str]) -> None:
         """Make the name stand for this fingerprint, and note the run."""
         home = ExperimentFolder(self._out / self._name, self._audience)
-        with self._lock:
+        with locked(self._lock, self._audience):
             check_available(home.path)
             mine = self._find()
             if (mine is None or mine.path != home.path) and home.is_ours():
@@ -86,7 +85,7 @@ class Results:
     @contextmanager
     def folder(self) -> Iterator[ExperimentFolder]:
         """Held still for the caller. A job with another spec may have moved it since the claim."""
-        with self._lock:
+        with locked(self._lock, self._audience):
             folder = self._find()
             if folder is None:  # deleted during the run
                 folder = self._free_folder(f"{self._name}@{self._fingerprint:.8}", self._name)

@@ -1,14 +1,13 @@
 """Stage outputs, each under a key of all that it depends on."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from tempfile import TemporaryFile
 from time import perf_counter
 from typing import Any, NamedTuple
 
 import torch
-from filelock import FileLock, Timeout
 from torch import Tensor
 
 from klmopd_cli.engine import processes
@@ -17,6 +16,7 @@ from klmopd_cli.errors import InputError
 from klmopd_cli.runs.audience import Audience, Show
 from klmopd_cli.runs.files import Arrays, DamagedError, digest_of, read_arrays, write_arrays
 from klmopd_cli.runs.layout import MATHS, STORE
+from klmopd_cli.runs.locks import locked
 
 CHECKPOINT_SECONDS = 30.0
 
@@ -62,7 +62,9 @@ class Store:
         """
         path = self.folder / f"{stage}-{digest_of(MATHS[stage], inputs)}.safetensors"
         is_first = processes.rank() == 0
-        with self._locked(path, label) if is_first else nullcontext():
+        waiting = f"{label}: waiting for another job that is working on it"
+        lock = locked(self.folder / "locks" / path.stem, self._audience, waiting)
+        with lock if is_first else nullcontext():
             found = _intact(path, self._audience) if is_first else None
             if processes.as_first_decides(found is None):
                 if shared or is_first:
@@ -83,20 +85,6 @@ class Store:
             if processes.rank() == 0:
                 write_arrays(path, arrays, facts | {"seconds": checkpoint.seconds()})
                 checkpoint.path.unlink(missing_ok=True)
-
-    @contextmanager
-    def _locked(self, path: Path, label: str) -> Iterator[None]:
-        # The system releases such a lock when its holder dies.
-        lock = FileLock(self.folder / "locks" / path.stem)
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            self._audience.note(f"{label}: waiting for another job that is working on it")
-            lock.acquire()
-        try:
-            yield
-        finally:
-            lock.release()
 
 
 class Checkpoint(Monitor):
