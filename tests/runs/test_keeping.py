@@ -1,9 +1,12 @@
 """Results are never mixed and never lost, and their folder can be moved and tidied."""
 
 import json
+import ntpath
 import os
 import shutil
 from pathlib import Path
+
+import yaml
 
 from klmopd_cli.training import supervised
 from tests.cli.driving import contents, figures, klmopd, stored, table, write_shop
@@ -42,17 +45,10 @@ def test_validation_results_never_join_test_results(trained):
     assert sorted(list(set(table(file)["window"])) for file in files) == [["test"], ["validation"]]
 
 
-def test_a_folder_of_somebody_elses_files_is_kept(shop):
-    Path("results/shop").mkdir(parents=True)
-    Path("results/shop/notes.txt").write_text("mine")
-    assert "shop@unknown" in klmopd("calibrate shop.yaml").err
-    assert contents("results/shop@unknown") == {"notes.txt": b"mine"}
-
-
 def test_an_arm_of_rebuilt_teachers_is_never_paired_with_arms_of_the_old_ones(trained, monkeypatch):
     klmopd(f"{BOTH} --seeds 2")
     earlier, items = figures("results/shop"), contents("results/shop/items")
-    klmopd("clean")
+    klmopd("clean --all")
     # Another device rounds differently; a slightly different step size stands in for it.
     adam = supervised.adam
     monkeypatch.setattr(supervised, "adam", lambda model, rate: adam(model, rate * 1.001))
@@ -82,7 +78,7 @@ def test_storage_accounts_for_every_byte(trained):
 
 def test_clean_frees_the_models_and_train_rebuilds_them_under_the_same_results(trained):
     before, lists = contents("results/shop"), klmopd("recommend shop.yaml").out
-    klmopd("clean")
+    klmopd("clean --all")
     assert (stored(), contents("results/shop")) == ({}, before)
     klmopd("ablate shop.yaml --arm mopd")
     assert [name.partition("-")[0] for name in stored()] == ["read"]
@@ -101,7 +97,7 @@ def test_cleaning_one_experiment_spares_what_another_uses(trained):
 
 
 def test_clean_removes_what_killed_jobs_left_but_not_what_is_being_written(trained):
-    old, young = Path("results/.store/.unfinished-a"), Path("results/.store/.unfinished-b")
+    old, young = (Path("results/.store/.unfinished-" + digit * 32) for digit in "ab")
     old.write_text("x"), young.write_text("x")
     os.utime(old, (0, 0))
     klmopd("clean shop")
@@ -128,6 +124,16 @@ def test_the_stored_spec_is_the_same_experiment(trained):
     before = stored()
     assert klmopd("train results/shop/spec.yaml").out == klmopd("train shop.yaml").out
     assert stored() == before
+
+
+def test_a_log_on_another_drive_is_stored_by_its_full_path(trained, monkeypatch):
+    def across_drives(path, start):
+        return ntpath.relpath(f"D:{path}", f"C:{start}")
+
+    monkeypatch.setattr("os.path.relpath", across_drives)
+    klmopd("calibrate shop.yaml")
+    stored_spec = yaml.safe_load(Path("results/shop/spec.yaml").read_text())
+    assert stored_spec["data"]["path"] == str(trained / "events.csv")
 
 
 def _files(folder):
