@@ -43,7 +43,14 @@ def recommend(
     only: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Keep to these items, one to a line.")
     ] = None,
-    final: o.Final = False,
+    final: Annotated[
+        bool | None,
+        typer.Option(
+            "--final/--no-final",
+            help="The model trained on all rows, or the scored one. By default the first, if any.",
+            show_default=False,
+        ),
+    ] = None,
     overrides: o.Overrides = None,
     device: o.Device = "auto",
     out: o.Out = o.RESULTS,
@@ -51,7 +58,7 @@ def recommend(
     quiet: o.Quiet = False,
 ) -> None:
     """List each user's top items, by their original IDs. Never trains."""
-    if model and (spec or overrides or final):
+    if model and (spec or overrides or final is not None):
         raise InputError("--model holds its own settings; give no SPEC, --set or --final with it")
     if model and not histories:
         raise InputError("--model needs --histories FILE: the rows of the users to serve")
@@ -68,9 +75,11 @@ def recommend(
 
     from klmopd_cli.cli.progress import Terminal
     from klmopd_cli.data.item_tables import read_item_list
-    from klmopd_cli.data.reading import read_histories, read_log
+    from klmopd_cli.data.reading import read_log
     from klmopd_cli.engine.devices import choose_device, tune_host
-    from klmopd_cli.runs.serving import NotTrainedError, load_model, trained_folder
+    from klmopd_cli.runs.finding import trained_model
+    from klmopd_cli.runs.requests import read_users, users_of_log
+    from klmopd_cli.runs.serving import NotTrainedError, load_model
 
     choose_device(device)
     tune_host()
@@ -80,32 +89,26 @@ def recommend(
     try:
         if loaded:
             log, left_out = read_log(loaded.data, loaded.objectives)
-            model = trained_folder(loaded, log, out, final, audience)
-        assert model
-        served = load_model(model, device, name, seed)
+            served = trained_model(loaded, log, out, final, device, name, seed, audience)
+        elif model:
+            served = load_model(model, device, name, seed)
     except NotTrainedError as error:
         given: list[tuple[str, object]] = [("--set", override) for override in overrides or ()]
         given += [("--arm", trainable), ("--seed", seed), ("--out", out != o.RESULTS and out)]
         words = [spec] if spec else [] if loaded else ["SPEC"]
         words += [word for name, value in given if value for word in (name, str(value))]
-        words += ["--final"] * final
+        if final:
+            words.append("--final")
         raise InputError(f"{error}; run: {shlex.join(['klmopd', 'train', *words])}") from None
-    if histories:
-        form = loaded or served.spec
-        log, left_out = read_histories(histories, form.data, form.objectives)
-    for reason, rows in left_out.items():
-        if rows:
-            audience.note(f"left out, {reason}: {rows:,}")
-    if unknown := len(log.item_ids) - served.knows(log.item_ids):
-        audience.note(
-            f"{unknown:,} of the histories' {len(log.item_ids):,} items are new to the model"
-        )
-    if stock is not None and not served.knows(stock):
-        audience.warn(f"no item of {only} is in the model's catalogue")
-    blocks = served.stream(log, k, exclude_seen, stock)
+    form = loaded or served.spec
+    users = read_users(histories, form) if histories else users_of_log(log, left_out, form)
+    notices, blocks = served.serve(users, k, exclude_seen, stock)
+    for notice in notices:
+        tell = audience.note if notice.is_routine else audience.warn
+        tell(notice.text)
     # A bar would be drawn over the lists if they go to the terminal too.
     with Terminal(quiet or sys.stdout.isatty()).stage("recommending") as show:
-        _write(_counted(blocks, len(log.user_ids), show), resolve_format(format), audience)
+        _write(_counted(blocks, users.total, show), resolve_format(format), audience)
 
 
 def _counted(
@@ -122,13 +125,16 @@ def _write(blocks: Iterator["pd.DataFrame"], format: Format, audience: "Audience
     from klmopd_cli.runs.sheets import guard_ids
 
     separator = ""
+    if format is Format.json:
+        write_text("[\n")
     for number, block in enumerate(blocks):
         if format is Format.table:
             write_rows(block, format)
         elif format is Format.json:
             records = ",\n".join(map(json.dumps, block.to_dict("records")))
-            write_text("[\n" * (number == 0) + (separator + records if records else ""))
-            separator = ",\n" if records else separator
+            if records:
+                write_text(separator + records)
+                separator = ",\n"
         else:
             safe = block.assign(user=guard_ids(block["user"]), item=guard_ids(block["item"]))
             if not safe.equals(block):

@@ -23,7 +23,8 @@ def manifest_of(ground: Ground) -> dict[str, Any]:
     """It travels with exported models, so it names files but not where they lie."""
     settings = _plain(ground.spec.model_dump(exclude={"name", "seeds"}), lambda path: path.name)
     facts = {"maths": MATHS, "data": ground.data_facts, "settings": settings}
-    return {"fingerprint": ground.fingerprint} | facts
+    events = list(ground.past.log.event_names)  # a vocabulary has only the commonest
+    return {"fingerprint": ground.fingerprint} | facts | {"events": events}
 
 
 def spec_text(spec: Spec, folder: Path) -> str:

@@ -1,36 +1,33 @@
 """A trained model on its own: loaded from an experiment or an export, and asked for lists."""
 
 import os
+import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import pyarrow as pa
 import torch
 
-from klmopd_cli.data.histories import Vocabulary
-from klmopd_cli.data.log import Log
-from klmopd_cli.data.reading import read_histories
+from klmopd_cli.data.histories import MAX_EVENTS, Vocabulary
 from klmopd_cli.data.statistics import ItemStatistics
 from klmopd_cli.engine.devices import choose_device
 from klmopd_cli.errors import InputError, RunError
 from klmopd_cli.evaluation.lists import Wish, top_items
 from klmopd_cli.models.blueprint import Blueprint
 from klmopd_cli.runs.audience import Audience
+from klmopd_cli.runs.coverage import Coverage, Notice
 from klmopd_cli.runs.experiment_folder import ExperimentFolder
 from klmopd_cli.runs.exports import MODEL_FILE, Destination, write_export
 from klmopd_cli.runs.files import Arrays, DamagedError, flatten, read_arrays, restore
-from klmopd_cli.runs.inputs import Inputs
-from klmopd_cli.runs.layout import MANIFEST, MATHS, STORE
-from klmopd_cli.runs.migrations import FORMAT_1_MATHS, upgraded
-from klmopd_cli.runs.results import find_folder
+from klmopd_cli.runs.layout import MANIFEST, STORE
+from klmopd_cli.runs.migrations import upgraded
+from klmopd_cli.runs.requests import Users, allowed_items, list_length, read_users
 from klmopd_cli.runs.store import as_tensors
-from klmopd_cli.spec.experiment import Spec
+from klmopd_cli.runs.trending import Trending, with_shared_list
 from klmopd_cli.spec.loading import validate_spec
-from klmopd_cli.spec.sizing import resolve, with_defaults_of
 
 WEIGHTS = "weights."
 
@@ -74,24 +71,37 @@ class Model:
         """The top `k` items for each user of `histories`, rows in the log's own format.
 
         The columns are user, rank, item and score. `only` lists the items that may be given.
+        What the `recommend` command would say about the input comes as a `UserWarning`.
         """
-        log, _ = read_histories(histories, self.spec.data, self.spec.objectives)
-        if isinstance(only, str | os.PathLike):
-            raise InputError("`only` takes the item IDs themselves, as in only=['a', 'b']")
-        stock = None if only is None else pa.array([str(item) for item in only], pa.string())
-        return pd.concat(self.stream(log, k, exclude_seen, stock), ignore_index=True)
+        notices, blocks = self.serve(read_users(histories, self.spec), k, exclude_seen, only)
+        for notice in notices:
+            warnings.warn(notice.text, stacklevel=2)
+        return pd.concat(blocks, ignore_index=True)
 
-    def stream(
-        self, log: Log, k: int, exclude_seen: bool, only: pa.Array | None
-    ) -> Iterator[pd.DataFrame]:
-        if not 1 <= k <= 100_000:
-            raise InputError(f"k must be from 1 to 100,000, not {k}")
-        wish = Wish(k, max(self.spec.evaluation.beam, k), exclude_seen, only)
-        return top_items(self._model, self._blueprint, log, wish)
+    def serve(
+        self, users: Users, k: int, exclude_seen: bool, only: Iterable[object] | None
+    ) -> tuple[list[Notice], Iterator[pd.DataFrame]]:
+        """What the caller should be told, and the lists, a block of users at a time."""
+        k, allowed = list_length(k), None if only is None else allowed_items(only)
+        notices = self._coverage.notices(users, allowed)
+        wish = Wish(k, max(self.spec.evaluation.beam, k), exclude_seen, allowed)
+        blocks = top_items(self._model, self._blueprint, users.log, wish) if users.log else iter(())
+        if users.without_history:
+            blocks = with_shared_list(blocks, users.without_history, self._trending.top(k, allowed))
+        return notices, blocks
 
-    def knows(self, item_ids: pa.Array) -> int:
-        """How many of these items are in the catalogue."""
-        return int((self._blueprint.vocabulary.find(item_ids) >= 0).sum())
+    @cached_property
+    def _coverage(self) -> Coverage:
+        vocabulary = self._blueprint.vocabulary
+        # Models of 0.2.1 and before name only their log's commonest events, and the objectives'.
+        events = {*self.facts.get("events", ()), *vocabulary.event_names}
+        events.update(*(objective.events for objective in self.spec.objectives.values()))
+        has_all = bool(self.facts.get("events")) or len(vocabulary.event_names) < MAX_EVENTS
+        return Coverage(vocabulary.item_ids, events, has_all)
+
+    @cached_property
+    def _trending(self) -> Trending:
+        return Trending(self._blueprint.vocabulary.item_ids, self._blueprint.statistics)
 
     def export(self, folder: Path, force: bool = False) -> None:
         write_export(Destination(folder, force), self.arrays, self.facts)
@@ -118,42 +128,6 @@ def load_model(
     return Model(facts, upgraded(arrays, facts["format"]), chosen)
 
 
-def trained_folder(spec: Spec, log: Log, out: Path, final: bool, audience: Audience) -> Path:
-    """The folder of this very spec and log. A final model serves where there is no other."""
-    for is_final in (True,) if final else (False, True):
-        inputs = Inputs.of(spec, log, is_final)
-        folder = find_folder(out, inputs.name, inputs.fingerprint(), audience)
-        folder = folder or _from_earlier_release(spec, inputs, out, audience)
-        if folder and any("model" in record for _, record in folder.records()):
-            audience.note(f"serving from {folder.path}")
-            return folder.path
-    home = out / (inputs.name if final else spec.name)
-    if any("model" in record for _, record in ExperimentFolder(home, audience).records()):
-        raise NotTrainedError(
-            f"the models in {home} were trained on other data or settings. Serve them with "
-            f"--model {home}, or train anew"
-        )
-    raise NotTrainedError(f"{out} has no trained model for {spec.name}")
-
-
-def _from_earlier_release(
-    spec: Spec, inputs: Inputs, out: Path, audience: Audience
-) -> ExperimentFolder | None:
-    """The experiment's folder, if a release with other maths made it from this spec and log."""
-    folder = ExperimentFolder(out / inputs.name, audience)
-    with suppress(FileNotFoundError, NotADirectoryError, DamagedError):
-        manifest = folder.manifest()
-        maths = manifest.get("maths", FORMAT_1_MATHS)
-        if maths == MATHS:
-            return None
-        # The keys that the spec leaves open had that release's defaults.
-        stored = validate_spec(manifest["settings"] | {"name": "model"}, str(folder.path))
-        then = replace(inputs, spec=resolve(with_defaults_of(spec, stored), inputs.sizes))
-        if then.fingerprint(maths) == manifest["fingerprint"]:
-            return folder
-    return None
-
-
 def _from_experiment(path: Path, arm: str, seed: int, device: torch.device) -> Model:
     folder = ExperimentFolder(path, Audience())
     manifest, record = folder.manifest(), folder.record(seed, arm, folder.own_versions().get(arm))
@@ -165,7 +139,8 @@ def _from_experiment(path: Path, arm: str, seed: int, device: torch.device) -> M
         found, facts = read_arrays(stored) if stored.exists() else ({}, {})
         if facts.get("digest") != digest:
             raise NotTrainedError(f"the stored {arm} of seed {seed} in {path} has been deleted")
-        arrays |= {WEIGHTS * (part == "weights") + name: array for name, array in found.items()}
+        prefix = WEIGHTS if part == "weights" else ""
+        arrays |= {prefix + name: array for name, array in found.items()}
     arrays = upgraded(arrays, record["format"])
     arrays |= flatten(restore(ItemStatistics, arrays, "statistics").latest(), "statistics")
     origin = {
@@ -174,5 +149,6 @@ def _from_experiment(path: Path, arm: str, seed: int, device: torch.device) -> M
         "arm": arm,
         "seed": seed,
         "rows": manifest["data"]["rows"],
+        "events": manifest.get("events", []),
     }
     return Model(origin | {"settings": manifest["settings"]}, arrays, device)

@@ -5,13 +5,14 @@ import pandas as pd
 
 from klmopd_cli.data.histories import Vocabulary
 
-# `-5`, `+4420` and `@bob` are ordinary IDs, and cannot call anything.
-FORMULA = r"\s*(=|[-+@].*[(|!])"
+FORMULA = r"\s*[-=+@]"  # how one starts
+# Ordinary IDs that start so, yet can neither call anything nor read a cell: `-5`, `+4420`, `@bob`.
+HARMLESS = r"\s*([-+][0-9.]*|@[A-Za-z_]*|@[A-Za-z_]{4}\w*)"  # a column has up to 3 letters
 
 
 def guard_ids(ids: pd.Series) -> pd.Series:
     """An apostrophe before each ID that a spreadsheet would run. All others are unchanged."""
-    return ids.mask(ids.str.match(f"(?s){FORMULA}"), "'" + ids)
+    return ids.mask(ids.str.match(FORMULA) & ~ids.str.fullmatch(HARMLESS), "'" + ids)
 
 
 def item_table(vocabulary: Vocabulary, codes: np.ndarray) -> bytes:
