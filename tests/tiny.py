@@ -1,4 +1,4 @@
-"""A tiny real shop with its blueprint, setting and models, and slow plain ways to read them."""
+"""A tiny real shop with its models, and slow plain ways to read them."""
 
 import itertools
 import random
@@ -18,23 +18,24 @@ from klmopd_cli.data.log import Log
 from klmopd_cli.data.split import Split
 from klmopd_cli.data.statistics import measure_items
 from klmopd_cli.distill.calibration import Calibration
-from klmopd_cli.engine.checkpoints import Monitor
-from klmopd_cli.evaluation.exam import Exam
-from klmopd_cli.models.blueprint import Blueprint
-from klmopd_cli.models.recommender import Reader
-from klmopd_cli.models.walk import Walk
+from klmopd_cli.engine.checkpoints import Checkpointer
+from klmopd_cli.evaluation.eval_set import EvalSet
+from klmopd_cli.evaluation.ranks import rank_by_models
+from klmopd_cli.models.decoding import DecodeSession
+from klmopd_cli.models.factory import ModelFactory
+from klmopd_cli.models.given_ids import GivenIds
 from klmopd_cli.spec.experiment import Spec
 from klmopd_cli.spec.sizing import Sizes, resolve
 from klmopd_cli.spec.training import ArmSpec, Budget
-from klmopd_cli.training.distillation import Distillation, Faculty
-from klmopd_cli.training.setting import Setting
-from klmopd_cli.training.supervised import tune
+from klmopd_cli.training.context import TrainContext
+from klmopd_cli.training.distillation import Distillation, FrozenModels, Student
+from klmopd_cli.training.supervised import fine_tune
 
 MIDDLE, TEST = 70, 90  # the hours at which the windows start
 HOUR = 3600 * SECOND
 OBJECTIVES = ("click", "revenue")
 MAX_HISTORY = 6
-QUIET = Monitor("a stage")
+QUIET = Checkpointer("a stage")
 
 quick = settings(max_examples=25, derandomize=True, deadline=None, database=None)
 
@@ -97,44 +98,60 @@ def spec_of(**sections):
 @dataclass(frozen=True)
 class Shop:
     split: Split
-    setting: Setting
+    context: TrainContext
 
     @property
-    def blueprint(self):
-        return self.setting.blueprint
+    def factory(self):
+        return self.context.factory
 
     @property
-    def catalogue(self):
-        return self.blueprint.catalogue
+    def prior(self):
+        return self.factory.prior
 
     @cached_property
-    def exam(self):
-        return Exam.of(self.split, self.blueprint.vocabulary, 10**6)
+    def eval_set(self):
+        return EvalSet.of(self.split, self.factory.vocabulary, 10**6)
 
     def batcher(self, rows):
-        return self.blueprint.batcher(Histories(log_of(rows), self.blueprint.vocabulary))
+        return self.factory.batcher(Histories(log_of(rows), self.factory.vocabulary))
 
-    def with_setting(self, **changes):
-        return Shop(self.split, replace(self.setting, **changes))
+    def with_context(self, **changes):
+        return Shop(self.split, replace(self.context, **changes))
 
     def model(self, seed=0):
         """Random weights, large enough that every input visibly moves the output."""
         torch.manual_seed(seed)
-        model = replace(self.blueprint, device=torch.device("cpu")).model()
+        model = replace(self.factory, device=torch.device("cpu")).model()
         weights = {name: w + 0.2 * torch.randn_like(w) for name, w in model.state_dict().items()}
-        return self.blueprint.model(weights)
+        return self.factory.model(weights)
 
-    def distillation(self, student, arm, steps=1, batch_size=7, learning_rate=1e-3):
+    def padded(self):
+        """The same shop, with batches as a GPU gets them."""
+        context = replace(self.context)
+        vars(context)["batcher"] = replace(self.context.batcher, padded=True)
+        return Shop(self.split, context)
+
+    def student(self, model, arm, steps=1, batch_size=7, learning_rate=1e-3, checkpointer=QUIET):
+        budget = {"steps": steps, "batch_size": batch_size, "learning_rate": learning_rate}
+        extras = {"rollouts": 4} if arm.needs_rewards else {}
+        return Student(model, arm, ArmSpec(**budget, **extras), checkpointer)
+
+    def distillation(self, *students):
         """Of the teachers `model(1)` and `model(2)`, under weights that differ by position."""
-        levels = self.blueprint.shape.levels
+        levels = self.factory.dims.levels
         first = torch.linspace(0.2, 0.7, levels, dtype=torch.float64)
         weights = torch.stack([first, 1 - first])
         calibration = Calibration(weights, weights, weights, torch.ones(levels))
-        teachers = [self.model(1), self.model(2)]
-        faculty = Faculty(self.model(), teachers, OBJECTIVES, calibration, torch.tensor([2.0, 3.0]))
-        budget = {"steps": steps, "batch_size": batch_size, "learning_rate": learning_rate}
-        extras = {"rollouts": 4} if arm.needs_rewards else {}
-        return Distillation(student, faculty, arm, self.setting, ArmSpec(**budget, **extras))
+        teachers, shift = [self.model(1), self.model(2)], torch.tensor([2.0, 3.0])
+        frozen = FrozenModels(self.model(), teachers, OBJECTIVES, calibration, shift)
+        return Distillation(students, frozen, self.context)
+
+    def distill(self, model, arm, **settings):
+        return self.distillation(self.student(model, arm, **settings)).run()[0]
+
+    def ranks(self, model, beam, batch_size, checkpointer=QUIET, factory=None):
+        arguments = self.eval_set, [model], factory or self.factory, beam, batch_size
+        return rank_by_models(*arguments, [checkpointer])[0]
 
     def first_step(self, arm, batch_size):
         """The quantities and the gradient of one step of an arm, or of tuning if it is `None`."""
@@ -143,13 +160,13 @@ class Shop:
         def record(*_):
             gradients.append([p.grad.flatten() for p in student.parameters() if p.grad is not None])
 
-        run = arm and self.distillation(student, arm, batch_size=batch_size)
+        run = arm and self.distillation(self.student(student, arm, batch_size=batch_size))
         budget = Budget(1, batch_size, 1e-3)
         with register_optimizer_step_pre_hook(record):
             if run:
-                curve = run.run(QUIET)
+                (curve,) = run.run()
             else:
-                curve = tune(student, self.setting, self.setting.importance, budget, QUIET)
+                curve = fine_tune(student, self.context, self.context.importance, budget, QUIET)
         return {name: value for _, name, value in curve} | {"gradient": torch.cat(gradients[0])}
 
 
@@ -170,24 +187,30 @@ def shop(backbone="compact", copy_history=True, *, rows=ROWS, ids=(3, 4), device
     numbers = random.Random(0).sample(range(size**levels), len(vocabulary))
     codes = np.stack(np.unravel_index(numbers, [size] * levels), axis=1).astype(np.int32)
     statistics = measure_items(past, with_neighbours=copy_history)
-    blueprint = Blueprint(spec.model, vocabulary, statistics, codes, size, torch.device(device))
-    return Shop(split, Setting(blueprint, past, MIDDLE * HOUR, np.array([0.6, 0.4]), 0, 10**4))
+    factory = ModelFactory(spec.model, vocabulary, statistics, codes, size, torch.device(device))
+    return Shop(split, TrainContext(factory, past, MIDDLE * HOUR, np.array([0.6, 0.4]), 0, 10**4))
 
 
 def every_id(shop):
     """`[ID, position]`: every sequence of tokens, whether or not an item has it."""
-    levels, vocabulary = shop.blueprint.shape[:2]
+    levels, vocabulary = shop.factory.dims[:2]
     return torch.tensor([*itertools.product(range(vocabulary), repeat=levels)])
 
 
 @torch.no_grad()
 def along(model, shop, batch, tokens, dtype=torch.float32):
     """`[query, position, token]`: next-token probabilities along one given ID per query."""
-    walk = Walk(shop.catalogue, batch)
-    reader, steps = Reader(model, walk, dtype), []
+    ids = GivenIds.of(shop.prior, batch, tokens)
+    return model.next_token_log_probs(model.encode(shop.prior, batch), ids, dtype).double().exp()
+
+
+@torch.no_grad()
+def token_by_token(model, shop, batch, tokens):
+    """As `along`, but decoded the way that sampling and search do it."""
+    session, steps = DecodeSession(model, shop.prior, model.encode(shop.prior, batch)), []
     for token in tokens.T[..., None]:
-        steps.append(reader.next_log_probs())
-        walk.advance(token)
+        steps.append(session.next_tokens().log_probs)
+        session.advance(token)
     return torch.cat(steps, dim=1).double().exp()
 
 
@@ -198,33 +221,34 @@ def chosen(probs, tokens):
 @torch.no_grad()
 def mixture_masses(model, shop, batch, tokens):
     """`[query]` twice: the generator's part and the pointer's part of each ID's probability."""
-    walk = Walk(shop.catalogue, batch, follow_slots=False)
-    reader, stem = Reader(model, walk), torch.ones(len(tokens), dtype=torch.float64)
-    for token in tokens.T[..., None]:
-        masses = stem[:, None] * reader.generator_logits()[:, 0].double().softmax(-1)
+    history, mixture = model.encode(shop.prior, batch)
+    children = GivenIds.of(shop.prior, batch, tokens).children
+    logits, _ = model.generate(shop.prior, history, 0, None, tokens[:, None, :-1], children)
+    stem = torch.ones(len(tokens), dtype=torch.float64)
+    for level, token in enumerate(tokens.T[..., None]):
+        masses = stem[:, None] * logits[:, level].double().softmax(-1)
         stem = masses.gather(1, token)[:, 0]
-        walk.advance(token)
     generated, pointed = stem, torch.zeros_like(stem)
-    if reader.shares is None:
+    if mixture is None:
         return generated, pointed
-    request, spelled = batch.copies.request, shop.catalogue.trie.spell(batch.copies.item)
+    request, spelled = batch.candidates.request, shop.prior.trie.spell(batch.candidates.item)
     agrees = spelled == tokens[request]
     holds, is_sibling = agrees.all(1), agrees[:, :-1].all(1)
-    pointed.index_add_(0, request, reader.shares.slots.double().exp() * holds)
-    # An avoided item's loss is the gain of its sibling that ends in the reserved token.
-    lost = masses[request, spelled[:, -1]] * batch.copies.avoided * is_sibling
-    gains = tokens[request, -1] == shop.blueprint.codebook_size
+    pointed.index_add_(0, request, mixture.candidates.double() * holds)
+    # A seen item's loss is the gain of its sibling that ends in the reserved token.
+    lost = masses[request, spelled[:, -1]] * batch.candidates.seen_penalty * is_sibling
+    gains = tokens[request, -1] == shop.factory.codebook_size
     generated = generated.index_add(0, request, lost * (gains.int() - holds.int()))
-    return generated * reader.shares.generator.double().exp(), pointed
+    return generated * mixture.log_generator.double().exp(), pointed
 
 
 def candidate_ids(shop, batch, request=0):
     """Each candidate's ID, by the number that `Histories.item` gives the item."""
-    ids = dict(enumerate(map(tuple, shop.blueprint.codes.tolist())))
-    if batch.copies:
-        own = batch.copies.request == request
-        spelled = shop.catalogue.trie.spell(batch.copies.item[own]).tolist()
-        ids |= zip(batch.copies.source[own].tolist(), map(tuple, spelled), strict=True)
+    ids = dict(enumerate(map(tuple, shop.factory.codes.tolist())))
+    if batch.candidates:
+        own = batch.candidates.request == request
+        spelled = shop.prior.trie.spell(batch.candidates.item[own]).tolist()
+        ids |= zip(batch.candidates.source[own].tolist(), map(tuple, spelled), strict=True)
     return ids
 
 
@@ -254,7 +278,7 @@ class Stop(Exception):
     pass
 
 
-class Stopping(Monitor):
+class Stopping(Checkpointer):
     """Takes one checkpoint after `stop_at` steps or jobs, and stops the stage there, once."""
 
     def __init__(self, stop_at):
@@ -264,7 +288,7 @@ class Stopping(Monitor):
     def show(self, done, total):
         self.shown.append(done)
 
-    def checkpoint_due(self):
+    def is_due(self):
         return self.shown[-1] == self.stop_at
 
     def save(self, tensors, facts):

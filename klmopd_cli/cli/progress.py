@@ -52,7 +52,7 @@ class Terminal(Audience):
             say(message)
 
     @contextmanager
-    def study(self, work: int) -> Iterator[Callable[[int], None]]:
+    def study(self, work: int) -> Iterator[Callable[[float], None]]:
         with self._bar("the whole run", work) as task:
             self._bars.advance(task, 0)  # the time left is reckoned from the first advance
             yield lambda done: self._bars.advance(task, done)

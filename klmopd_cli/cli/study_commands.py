@@ -21,6 +21,16 @@ from klmopd_cli.spec.arms import ARMS, MAIN_ARMS, is_reference
 if TYPE_CHECKING:
     from klmopd_cli.runs.study import Study
 
+Jobs = Annotated[
+    int | None,
+    typer.Option(
+        metavar="N",
+        min=1,
+        max=1000,
+        help="Run this many seeds at once. By default, what suits the cores, memory and GPUs.",
+    ),
+]
+
 
 class Job(NamedTuple):
     command: str
@@ -29,6 +39,7 @@ class Job(NamedTuple):
     seed_count: int | None
     seeds: list[int] | None
     device: str
+    jobs: int | None
     out: Path
     quiet: bool
 
@@ -39,12 +50,13 @@ def calibrate(
     seeds: o.Seeds = None,
     overrides: o.Overrides = None,
     device: o.Device = "auto",
+    jobs: Jobs = None,
     out: o.Out = o.RESULTS,
     format: o.OutputFormat = None,
     quiet: o.Quiet = False,
 ) -> None:
     """Train the student and the teachers, and show the frozen teacher weights."""
-    job = Job("calibrate", spec, overrides, seed_count, seeds, device, out, quiet)
+    job = Job("calibrate", spec, overrides, seed_count, seeds, device, jobs, out, quiet)
     done = _run(job, arms=[])
     if done is None:
         return
@@ -74,12 +86,13 @@ def train(
         bool, typer.Option("--force", help="Replace an export that was trained on more.")
     ] = False,
     device: o.Device = "auto",
+    jobs: Jobs = None,
     out: o.Out = o.RESULTS,
     format: o.OutputFormat = None,
     quiet: o.Quiet = False,
 ) -> None:
     """Distil one arm (kl-mopd by default), and score it beside the reference rows."""
-    job = Job("train", spec, overrides, seed_count, seeds, device, out, quiet)
+    job = Job("train", spec, overrides, seed_count, seeds, device, jobs, out, quiet)
     if force and not export:
         raise InputError("--force goes with --export DIR")
     done = _run(job, arms or ["kl-mopd"], final, export, force)
@@ -102,12 +115,13 @@ def ablate(
     seeds: o.Seeds = None,
     overrides: o.Overrides = None,
     device: o.Device = "auto",
+    jobs: Jobs = None,
     out: o.Out = o.RESULTS,
     format: o.OutputFormat = None,
     quiet: o.Quiet = False,
 ) -> None:
     """Compare KL-MOPD with its baseline and three ablations."""
-    job = Job("ablate", spec, overrides, seed_count, seeds, device, out, quiet)
+    job = Job("ablate", spec, overrides, seed_count, seeds, device, jobs, out, quiet)
     done = _run(job, [*ARMS, *(arms or ())] if all_arms else arms or MAIN_ARMS)
     if done is not None:
         _show_results(*done, format, quiet)
@@ -137,31 +151,33 @@ def _run(
         raise InputError("--export writes one model; give one --arm and one --seed")
 
     from klmopd_cli.cli.progress import Terminal
-    from klmopd_cli.engine import processes
-    from klmopd_cli.engine.devices import choose_device, tune_host
+    from klmopd_cli.engine import distributed
+    from klmopd_cli.engine.devices import choose_rank_device, tune_host, usable_devices
     from klmopd_cli.runs.audience import Audience
     from klmopd_cli.runs.exports import Destination
     from klmopd_cli.runs.inputs import FINAL_SUFFIX
     from klmopd_cli.runs.results import check_available
     from klmopd_cli.runs.study import Study
-    from klmopd_cli.training.own_arm import load_own_arm
+    from klmopd_cli.training.custom_arm import load_custom_arm
 
     check_available(job.out / (spec.name + FINAL_SUFFIX if final else spec.name))
     destination = Destination(export, force) if export else None
-    device = choose_device(job.device, processes.local_rank())
-    own = {arm: load_own_arm(arm) for arm in arms if arm not in ARMS}
+    device = choose_rank_device(job.device)
+    own = {arm: load_custom_arm(arm) for arm in arms if arm not in ARMS}
     names = [own[arm].name if arm in own else arm for arm in arms]
     if len(set(names)) < len(names):
         raise InputError("two of your own arms have the same file name and function; rename one")
     tune_host()
-    processes.join(device)
-    is_first = processes.rank() == 0
+    distributed.join(device)
+    is_first = distributed.rank() == 0
     audience = Terminal(job.quiet) if is_first else Audience()
+    if distributed.world_size() > 1 and (job.jobs or 1) > 1:
+        raise InputError("--jobs does not go with torchrun, whose processes share each seed")
     study = Study(
         spec, job.out, device, audience, job.command, list(own.values()), final, destination
     )
-    study.run(seeds, names, keep_models=job.command == "train")
-    processes.leave()
+    study.run(seeds, names, job.command == "train", job.jobs, usable_devices(job.device, device))
+    distributed.leave()
     if not is_first:
         return None
     if destination:

@@ -71,6 +71,13 @@ class Histories:
         codes = [known.index(name) + 1 if name in known else 0 for name in log.event_names]
         self.event = np.array(codes, dtype=np.int8)[log.event]
 
+    def item_ids(self, items: np.ndarray) -> pa.Array:
+        """The IDs of items that are numbered as in `item`."""
+        size, is_known = len(self.vocabulary), items < len(self.vocabulary)
+        known = self.vocabulary.item_ids.take(np.minimum(items, size - 1))
+        unknown = self.log.item_ids.take(np.maximum(items - size, 0))
+        return pc.if_else(is_known, known.cast(unknown.type), unknown)
+
     def user_start(self, rows: np.ndarray) -> np.ndarray:
         return self.log.offsets[self.log.user[rows]]
 

@@ -53,12 +53,3 @@ def best_per_group(group: np.ndarray, score: np.ndarray, count: int) -> np.ndarr
     descending = (0x7FFFFFFF - score.astype(np.float32).view(np.int32)) >> 8
     order = stable_order((group.astype(np.int64) << 23) | descending)
     return order[rank_in_run(group[order]) < count]
-
-
-def scramble(values: np.ndarray, salt: int) -> np.ndarray:
-    """A number in [0, 1) that looks random, but depends on the value and the salt alone."""
-    mixed = values.astype(np.uint64) + np.uint64(salt)
-    for multiplier in (0x9E3779B97F4A7C15, 0xD6E8FEB86659FD93, 0xD6E8FEB86659FD93):
-        mixed *= np.uint64(multiplier)
-        mixed ^= mixed >> np.uint64(32)
-    return (mixed >> np.uint64(11)) / 2.0**53

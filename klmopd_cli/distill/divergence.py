@@ -38,7 +38,7 @@ def mixture(log_probs: Tensor, weights: Tensor) -> Tensor:
     return (log_probs + weights.to(log_probs).log()[..., None]).logsumexp(0)
 
 
-def departure(log_q: Tensor, log_initial: Tensor) -> Tensor:
+def logit_shift(log_q: Tensor, log_initial: Tensor) -> Tensor:
     """How far a teacher has moved from the initial student: the norm of the centred log-ratio."""
     shift = log_q - log_initial
     return (shift - shift.mean(-1, keepdim=True)).norm(dim=-1)

@@ -1,8 +1,7 @@
 """Top items for whole histories. It batches and searches exactly as scoring does."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -10,21 +9,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 
-from klmopd_cli.data.batches import Batch, Batcher
+from klmopd_cli.batching.batch import Batch
 from klmopd_cli.data.histories import Histories
 from klmopd_cli.data.log import Log
+from klmopd_cli.data.ragged import pieces
 from klmopd_cli.data.slots import own_items
-from klmopd_cli.engine import threads
-from klmopd_cli.evaluation.exam import like_lengths
-from klmopd_cli.evaluation.search import Found, Restriction, beam_search
-from klmopd_cli.models.blueprint import Blueprint
+from klmopd_cli.engine import prefetch
+from klmopd_cli.engine.devices import computing_on
+from klmopd_cli.evaluation.eval_set import like_lengths
+from klmopd_cli.evaluation.search import ItemFilter, SearchResult, beam_search
+from klmopd_cli.models.factory import ModelFactory
 from klmopd_cli.models.recommender import Recommender
 
-BLOCK_USERS = 4096  # searched, then handed on
+BLOCK_BATCHES = 24  # users are sorted by length within a block, and their lists handed on together
 
 
 @dataclass(frozen=True)
-class Wish:
+class TopKOptions:
     count: int
     beam: int
     exclude_seen: bool = False
@@ -32,73 +33,73 @@ class Wish:
 
 
 def top_items(
-    model: Recommender, blueprint: Blueprint, log: Log, wish: Wish
+    model: Recommender,
+    factory: ModelFactory,
+    log: Log,
+    options: TopKOptions,
+    warn: Callable[[str], None] = lambda message: None,
 ) -> Iterator[pd.DataFrame]:
     """Rows of user, rank, item and score, a block of users at a time."""
-    histories = Histories(log, blueprint.vocabulary)
-    batcher, size = blueprint.batcher(histories), blueprint.search_batch(wish.beam)
-    names = pa.concat_arrays([blueprint.vocabulary.item_ids.cast(log.item_ids.type), log.item_ids])
-    catalogue, restrict = blueprint.catalogue, _Restrictor(batcher, blueprint, names, wish)
-    at_once = threads.count(blueprint.device)
+    histories, prior = Histories(log, factory.vocabulary), factory.prior
+    batcher, size = factory.batcher(histories), factory.search_batch(options.beam)
+    item_count = len(factory.vocabulary) + len(log.item_ids)
+    is_filtered = options.exclude_seen or options.only is not None
+    filters = _Filters(histories, factory, options) if is_filtered else None
+    blocks = pieces(log.offsets[1:], size * BLOCK_BATCHES)  # the ends of the users' histories
+    users = [like_lengths(histories, ends, size) for ends in blocks]  # by batch, within the block
+    batches = [ends[some] for ends, own in zip(blocks, users, strict=True) for some in own]
 
-    def search(ends: np.ndarray) -> Found:
-        batch = batcher.for_search(ends)
-        return beam_search(model, catalogue, batch, wish.beam, restrict(batch, ends))
+    def batch_of(index: int) -> tuple[Batch, ItemFilter | None]:
+        batch = batcher.for_search(batches[index])
+        return batch, filters.for_batch(batch, batches[index]) if filters else None
 
-    for first in range(0, len(log.user_ids), BLOCK_USERS):
-        ends = log.offsets[first + 1 : first + 1 + BLOCK_USERS]
-        items = np.full((len(ends), min(wish.count, len(names))), -1)
+    def search(inputs: tuple[Batch, ItemFilter | None]) -> SearchResult:
+        return beam_search(model, prior, inputs[0], options.beam, inputs[1])
+
+    with computing_on(factory.device):
+        results = prefetch.in_any_order(search, batch_of, range(len(batches)), factory.device, warn)
+    first_user = 0
+    for ends, own in zip(blocks, users, strict=True):
+        items = np.full((len(ends), min(options.count, item_count)), -1)
         scores = np.zeros(items.shape, dtype=np.float32)
-        batches = like_lengths(histories, ends, size)
-        jobs = [partial(search, ends[users]) for users in batches]
-        for users, found in zip(batches, threads.run(jobs, at_once), strict=True):
-            width = min(items.shape[1], found.items.shape[1])
-            items[users, :width] = found.items[:, :width].cpu().numpy()
-            scores[users, :width] = found.scores[:, :width].cpu().numpy()
-        user, place = np.nonzero(items >= 0)
-        yield pd.DataFrame(
-            {
-                "user": log.user_ids.take(first + user).to_pandas(),
-                "rank": place + 1,
-                "item": names.take(items[user, place]).to_pandas(),
-                "score": scores[user, place].astype(float),
-            }
-        )
+        with computing_on(factory.device):
+            for some in own:
+                found = next(results)
+                width = min(items.shape[1], found.items.shape[1])
+                items[some, :width] = found.items[:, :width].cpu().numpy()
+                scores[some, :width] = found.scores[:, :width].cpu().numpy()
+        user, rank = np.nonzero(items >= 0)
+        columns = {
+            "user": log.user_ids.take(first_user + user).to_pandas(),
+            "rank": rank + 1,
+            "item": histories.item_ids(items[user, rank]).to_pandas(),
+            "score": scores[user, rank].astype(float),
+        }
+        yield pd.DataFrame(columns)
+        first_user += len(ends)
 
 
-class _Restrictor:
-    def __init__(self, batcher: Batcher, blueprint: Blueprint, names: pa.Array, wish: Wish) -> None:
-        self._batcher, self._wish, self._size = batcher, wish, len(blueprint.vocabulary)
-        self._allowed = np.ones(len(names), dtype=bool)  # as `Histories.item` numbers the items
-        if wish.only is not None:
-            listed = pc.is_in(names, value_set=wish.only.cast(names.type))
-            self._allowed = listed.to_numpy(zero_copy_only=False)
-        below = blueprint.catalogue.trie.totals(self._allowed[: self._size].astype(np.int64))
-        self._below = batcher.tensor(below)
+class _Filters:
+    def __init__(self, histories: Histories, factory: ModelFactory, options: TopKOptions) -> None:
+        self._histories, self._exclude_seen = histories, options.exclude_seen
+        names = factory.vocabulary.item_ids, histories.log.item_ids
+        self._allowed = np.ones(sum(map(len, names)), dtype=bool)  # numbered as `Histories.item`
+        if options.only is not None:
+            listed = [pc.is_in(ids, value_set=options.only.cast(ids.type)) for ids in names]
+            self._allowed = pa.chunked_array(listed).to_numpy()
+        in_catalogue = self._allowed[: len(factory.vocabulary)].astype(np.int32)
+        self._allowed_below = torch.from_numpy(factory.prior.trie.totals(in_catalogue))
 
-    def __call__(self, batch: Batch, ends: np.ndarray) -> Restriction | None:
-        if self._wish.only is None and not self._wish.exclude_seen:
-            return None
-        histories, span = self._batcher.histories, len(self._allowed)
-        copies = batch.copies
-        slots = (
-            (copies.request, copies.item, copies.source) if copies else [torch.zeros(0).long()] * 3
-        )
-        request, item, source = (column.cpu().numpy() for column in slots)
-        # Every item of the whole history is barred, also those too old to have a slot.
-        own = own_items(histories, ends, len(histories.log) * self._wish.exclude_seen)
-        seen = histories.item[own.row]
-        open_slots = self._allowed[source] & ~np.isin(
-            request * span + source, own.request * span + seen
-        )
-        added, removed = (
-            open_slots & (source >= self._size),
-            (seen < self._size) & self._allowed[seen],
-        )
-        arrays = (
-            np.concatenate([request[added], own.request[removed]]),
-            np.concatenate([item[added], seen[removed]]),
-            np.repeat([1, -1], [added.sum(), removed.sum()]),
-            open_slots,
-        )
-        return Restriction(self._below, *map(self._batcher.tensor, arrays))
+    def for_batch(self, batch: Batch, ends: np.ndarray) -> ItemFilter:
+        histories, span = self._histories, len(self._allowed)
+        # Every item of the whole history is barred, also those too old to be pointed at.
+        own = own_items(histories, ends, len(histories.log) if self._exclude_seen else 0)
+        seen = histories.item[own.row].astype(np.int64)
+        allowed_candidates = np.zeros(0, dtype=bool)
+        if batch.candidates:
+            request, source = batch.candidates.request.numpy(), batch.candidates.source.numpy()
+            is_seen = np.isin(request * span + source, own.request * span + seen)
+            allowed_candidates = self._allowed[source] & ~is_seen
+        barred = (seen < len(histories.vocabulary)) & self._allowed[seen]
+        arrays = (own.request[barred], seen[barred], allowed_candidates)
+        return ItemFilter(self._allowed_below, *map(torch.from_numpy, arrays))

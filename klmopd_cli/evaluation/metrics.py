@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from klmopd_cli.data.shuffle import random_stream
+from klmopd_cli.data.randomness import random_stream
 
 USER_GROUPS = 256
 

@@ -5,57 +5,55 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from klmopd_cli.data.batches import Batch
-from klmopd_cli.models.catalogue import Catalogue
-from klmopd_cli.models.recommender import Reader, Recommender
-from klmopd_cli.models.walk import Walk
+from klmopd_cli.batching.batch import Batch
+from klmopd_cli.models.decoding import DecodeSession
+from klmopd_cli.models.prior import TriePrior
+from klmopd_cli.models.recommender import Recommender
 
 
-class Restriction(NamedTuple):
-    """Narrows the candidates. A prefix is searched while some allowed item lies under it."""
+class ItemFilter(NamedTuple):
+    """Narrows the items. A prefix is searched while some allowed item lies under it."""
 
     allowed_below: Tensor  # [node] how many of its catalogue items are allowed
-    request: Tensor  # [exception]
-    item: Tensor  # [exception] numbered as in `Copies.item`
-    change: Tensor  # [exception] +1 adds an unknown item, -1 takes a catalogue item away
-    allowed_slots: Tensor  # [slot] the others' shares must not steer the beam
+    request: Tensor  # [barred] those of them that are barred for one request
+    item: Tensor  # [barred]
+    allowed_candidates: Tensor  # [candidate] the others' shares must not steer the beam
 
 
-class Found(NamedTuple):
+class SearchResult(NamedTuple):
     items: Tensor  # [request, beam] best first, as `Histories.item` numbers them; -1 past the last
-    scores: Tensor  # [request, beam] log-probabilities, given that no barred slot is pointed at
+    scores: Tensor  # [request, beam] log-probabilities, which no filter changes
     survived: Tensor  # [target, level] is the target's prefix still in the beam
 
 
 @torch.inference_mode()
 def beam_search(
     model: Recommender,
-    catalogue: Catalogue,
+    prior: TriePrior,
     batch: Batch,
     beam: int,
-    restriction: Restriction | None = None,
-) -> Found:
-    walk = Walk(catalogue, batch)
-    reader = Reader(model, walk)
-    targets = batch.targets and walk.follow(batch.targets.request, batch.targets.item)
-    exceptions = restriction and walk.follow(restriction.request, restriction.item)
-    scores = torch.zeros_like(walk.node, dtype=torch.float32)
-    if restriction and reader.shares:
-        slots = torch.where(restriction.allowed_slots, reader.shares.slots, -torch.inf)
-        reader.shares = reader.shares._replace(slots=slots)
+    item_filter: ItemFilter | None = None,
+) -> SearchResult:
+    encoded = model.encode(prior, batch)
+    if item_filter and encoded.mixture:
+        shares = encoded.mixture.candidates * item_filter.allowed_candidates
+        encoded = encoded._replace(mixture=encoded.mixture._replace(candidates=shares))
+    session = DecodeSession(model, prior, encoded)
+    beams, levels = session.beams, prior.trie.levels
+    targets = beams.track(batch.targets.request, batch.targets.item) if batch.targets else None
+    barred = beams.track(item_filter.request, item_filter.item) if item_filter else None
     survived = []
-    for level in range(1, catalogue.trie.levels + 1):
-        if restriction and exceptions:
-            allowed = restriction.allowed_below[walk.children]
-            real = allowed + exceptions.gather(restriction.change, allowed) > 0
-        else:
-            real = walk.real()
-        extended = reader.next_log_probs().add_(scores[..., None])
-        extended = torch.where(real, extended, -torch.inf).flatten(1)
-        width = min(beam, extended.shape[1])
-        scores, choice = extended.topk(width, sorted=level == catalogue.trie.levels)
-        walk.advance(choice)
-        if targets and batch.targets:
-            survived.append((targets.prefix < choice.numel()) & batch.targets.reachable)
-    items = torch.where(scores > -torch.inf, walk.items(), -1)
-    return Found(items, scores, torch.stack(survived, dim=1) if survived else items[:0])
+    for level in range(1, levels + 1):
+        following, in_catalogue = session.next_tokens(), None
+        if item_filter and barred:
+            allowed = item_filter.allowed_below[beams.children]
+            in_catalogue = allowed > barred.sum_by_cell(torch.ones_like(item_filter.item), allowed)
+        extended = following.log_probs + following.log_mass[..., None]
+        is_real = session.leads_to_item(following, in_catalogue)
+        extended = torch.where(is_real, extended, -torch.inf).flatten(1)
+        scores, choice = extended.topk(min(beam, extended.shape[1]), sorted=level == levels)
+        session.advance(choice)
+        if targets:
+            survived.append(targets.in_beam & batch.reachable)
+    items = torch.where(scores > -torch.inf, beams.items(), -1)
+    return SearchResult(items, scores, torch.stack(survived, dim=1) if survived else items[:0])

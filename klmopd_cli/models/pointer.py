@@ -5,23 +5,24 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from klmopd_cli.data.batches import Copies
+from klmopd_cli.batching.batch import PointerCandidates
 
 HIDDEN = 32
 LOGIT_LIMIT = 25.0  # keeps every share far from float32's underflow
+GATE_OFFSET = 4.0  # the generator starts with about as much as 55 candidates together
 
 
-class Shares(NamedTuple):
-    """Log-probabilities that sum to one over a request's generator and slots."""
+class Mixture(NamedTuple):
+    """The generator's share and a request's candidates' shares sum to one."""
 
-    generator: Tensor  # [request]
-    slots: Tensor  # [slot]
+    log_generator: Tensor  # [request]
+    candidates: Tensor  # [candidate] positive, but 0 for padding
 
 
 class Pointer(nn.Module):
-    def __init__(self, slot_features: int, request_features: int, width: int) -> None:
+    def __init__(self, candidate_features: int, request_features: int, width: int) -> None:
         super().__init__()
-        self.read_slot = nn.Linear(slot_features, HIDDEN, bias=False)
+        self.read_slot = nn.Linear(candidate_features, HIDDEN, bias=False)
         self.read_summary = nn.Linear(width, HIDDEN, bias=False)
         self.read_context = nn.Linear(request_features, HIDDEN)
         nn.init.normal_(self.read_summary.weight, std=0.01)
@@ -29,12 +30,13 @@ class Pointer(nn.Module):
         self.score = nn.Parameter(torch.randn(HIDDEN // 2) * 0.5)
         self.gate = nn.Linear(HIDDEN, 1)
 
-    def forward(self, summary: Tensor, copies: Copies) -> Shares:
-        request = self.read_summary(summary.float()) + self.read_context(copies.context)
-        hidden = request.index_select(0, copies.request)
-        hidden = hidden.addmm_(copies.features, self.read_slot.weight.T).relu_()  # [slot, hidden]
-        slots = (self.mix(hidden).relu_() @ self.score).clamp(-LOGIT_LIMIT, LOGIT_LIMIT)
-        # The generator starts with about as much as all slots together.
-        generator = (self.gate(request.relu())[:, 0] + 4).clamp(-LOGIT_LIMIT, LOGIT_LIMIT)
-        log_total = generator.exp().index_add(0, copies.request, slots.exp()).log()
-        return Shares(generator - log_total, slots - log_total.index_select(0, copies.request))
+    def forward(self, summary: Tensor, features: Tensor, candidates: PointerCandidates) -> Mixture:
+        """`summary` and `features` describe the requests."""
+        request = self.read_summary(summary.float()) + self.read_context(features)
+        hidden = request.index_select(0, candidates.request)  # [candidate, hidden]
+        hidden = hidden.addmm_(candidates.features, self.read_slot.weight.T).relu_()
+        logits = (self.mix(hidden).relu_() @ self.score).clamp(-LOGIT_LIMIT, LOGIT_LIMIT)
+        gate = (self.gate(request.relu())[:, 0] + GATE_OFFSET).clamp(-LOGIT_LIMIT, LOGIT_LIMIT)
+        odds = logits.exp() * candidates.valid
+        total = gate.exp().index_add(0, candidates.request, odds)
+        return Mixture(gate - total.log(), odds / total.index_select(0, candidates.request))

@@ -1,128 +1,135 @@
-"""A backbone and a pointer as one distribution over items, spelled token by token.
+"""A backbone and a pointer as one distribution over items, decoded token by token.
 
-    P(item)           = g * P_generate(item) + sum of the shares of the slots that hold it
+    P(item)           = g * P_generate(item) + the pointer's share for the item
     P(token | prefix) = mass(prefix + token) / mass(prefix)
 
 Where repeats are rare, the generator leaves the history's own items to the pointer.
 Every token keeps a positive probability. Only sampling and search are held to real items.
 """
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
-from klmopd_cli.data.batches import Batch
-from klmopd_cli.engine.devices import mixed_precision
-from klmopd_cli.models.backbone import Backbone, Memory, Shape
-from klmopd_cli.models.catalogue import Catalogue
-from klmopd_cli.models.compact import Compact
-from klmopd_cli.models.pointer import Pointer
-from klmopd_cli.models.reg4rec import Reg4RecStyle
-from klmopd_cli.models.tiger import Tiger
-from klmopd_cli.models.walk import Walk
+from klmopd_cli.batching.batch import Batch
+from klmopd_cli.models.backbones import BACKBONES
+from klmopd_cli.models.backbones.interface import EncoderOutput, ModelDims
+from klmopd_cli.models.given_ids import GivenIds
+from klmopd_cli.models.pointer import Mixture, Pointer
+from klmopd_cli.models.prior import TriePrior
 
-BACKBONES: dict[str, type[Backbone]] = {
-    "compact": Compact,
-    "tiger": Tiger,
-    "reg4rec-style": Reg4RecStyle,
-}
-DEAD_END_LOGIT = -14.0
+DEAD_END_LOGIT = -14.0  # at the start, for a token that leads to no item
 FLOOR = {torch.float32: 1e-30, torch.float64: 1e-300}  # where a softmax has underflowed
+MAX_LOG_SCALE = 60.0  # no candidate lies under a prefix that is lighter than exp(-60)
+# Multiples of the learning rate. Weights that read statistics can move far without memorising
+# rows, and beside a pointer the backbone has less to learn.
+LR_MULTIPLIERS = {"popularity": 8.0}
+LR_MULTIPLIERS_WITH_POINTER = LR_MULTIPLIERS | {"pointer": 2.0, "backbone": 0.4}
+
+
+class Encoded(NamedTuple):
+    """All that a model makes of a batch before it decodes."""
+
+    history: EncoderOutput
+    mixture: Mixture | None  # None without copying
 
 
 class Recommender(nn.Module):
-    def __init__(self, backbone: str, shape: Shape, rates: int, features: tuple[int, int]) -> None:
+    mixed_precision = False  # bfloat16 for the backbone, on a GPU
+
+    def __init__(
+        self, backbone: str, dims: ModelDims, rates: int, features: tuple[int, int]
+    ) -> None:
         super().__init__()
-        self.backbone = BACKBONES[backbone](shape)
-        self.pointer = Pointer(*features, shape.width) if shape.copy_history else None
-        # Multiples of the learning rate. Weights that read statistics can move far without
-        # memorising rows, and beside a pointer the backbone has less to learn.
-        self.paces = {"popularity": 8.0} | (
-            {"pointer": 2.0, "backbone": 0.4} if self.pointer else {}
-        )
+        self.backbone = BACKBONES[backbone](dims)
+        self.pointer = Pointer(*features, dims.width) if dims.copy_history else None
+        self.lr_multipliers = LR_MULTIPLIERS_WITH_POINTER if self.pointer else LR_MULTIPLIERS
         start = [DEAD_END_LOGIT, *[1 / rates] * rates]
-        self.popularity = nn.ParameterList(
-            torch.tensor(start) for _ in range(shape.levels * self.backbone.uses_popularity)
-        )
+        levels = range(dims.levels) if self.backbone.uses_popularity else ()
+        self.popularity = nn.ParameterList(torch.tensor(start) for _ in levels)
 
-    def encode(self, catalogue: Catalogue, batch: Batch) -> Memory:
-        with mixed_precision(batch.item.device):
-            return self.backbone.encode(batch, catalogue.trie.spell(batch.item))
+    def encode(self, prior: TriePrior, batch: Batch) -> Encoded:
+        with torch.autocast("cuda", torch.bfloat16, enabled=self.mixed_precision):
+            history = self.backbone.encode(batch, prior.trie.spell(batch.item))
+        if self.pointer is None or batch.candidates is None:
+            return Encoded(history, None)
+        mixture = self.pointer(history.summary, batch.request_features, batch.candidates)
+        return Encoded(history, mixture)
 
-    def target_log_probs(self, catalogue: Catalogue, batch: Batch) -> Tensor:
-        """`[query]`. The next-token probabilities of an ID multiply to its item's mass."""
-        assert batch.targets
-        walk = Walk(catalogue, batch, follow_slots=False)
-        reader = Reader(self, walk)
-        generated = []
-        for token in catalogue.trie.spell(batch.targets.item).T[..., None]:
-            generated.append(reader.generator_logits().log_softmax(-1)[:, 0].gather(1, token))
-            walk.advance(token)
-        log_prob = torch.cat(generated, dim=1).sum(1)
-        if reader.shares is None or batch.copies is None:
-            return log_prob
-        has_slot, slot = batch.targets.slot >= 0, batch.targets.slot.clamp(min=0)
-        pointed = torch.where(has_slot, reader.shares.slots.index_select(0, slot), -1e4)
-        log_prob = log_prob + (-batch.copies.avoided[slot] * has_slot).log1p()
-        return torch.logaddexp(log_prob + reader.shares.generator[batch.query_request], pointed)
+    def generate(
+        self,
+        prior: TriePrior,
+        history: EncoderOutput,
+        level: int,
+        state: Tensor | None,
+        tokens: Tensor,
+        children: Tensor,
+    ) -> tuple[Tensor, Tensor]:
+        """The generator's logits `[query, prefix, token]`, and its state: see `Backbone.decode`.
+
+        `children` has that shape too, and holds the trie node that each token leads to.
+        """
+        with torch.autocast("cuda", torch.bfloat16, enabled=self.mixed_precision):
+            by_level, state = self.backbone.decode(history, level, state, tokens)
+        logits = by_level.flatten(1, 2).float()
+        if self.popularity:
+            levels = range(level, level + by_level.shape[2])
+            weights = torch.stack([self.popularity[index] for index in levels])
+            logits = logits + prior.logits(children, history.batch.snapshot, weights)
+        return logits, state
+
+    def target_log_probs(self, prior: TriePrior, batch: Batch) -> Tensor:
+        """`[query]`: log P(item), for a batch that has one target for each query."""
+        targets, candidates = batch.targets, batch.candidates
+        if targets is None:
+            raise ValueError("the batch has no targets")
+        history, mixture = self.encode(prior, batch)
+        ids = GivenIds.of(prior, batch, prior.trie.spell(targets.item))
+        generated = ids.pick(self._generate_along(history, ids).log_softmax(-1)).sum(1)
+        if mixture is None or candidates is None:
+            return generated
+        is_candidate, candidate = targets.candidate >= 0, targets.candidate.clamp(min=0)
+        kept = (-candidates.seen_penalty[candidate] * is_candidate).log1p()
+        generated = generated + kept + mixture.log_generator.index_select(0, batch.query_request)
+        pointed = mixture.candidates.index_select(0, candidate).log()
+        return torch.logaddexp(generated, torch.where(is_candidate, pointed, -torch.inf))
+
+    def next_token_log_probs(
+        self, encoded: Encoded, ids: GivenIds, dtype: torch.dtype = torch.float32
+    ) -> Tensor:
+        """`[query, level, token]`, after every prefix of the IDs, in one pass."""
+        generated = self._generate_along(encoded.history, ids).to(dtype).log_softmax(-1)
+        if encoded.mixture is None:
+            return generated
+        log_generator, shares = (part.to(dtype) for part in encoded.mixture)
+        steps = torch.cat([log_generator[:, None], ids.pick(generated)[:, :-1]], dim=1)
+        pointed = ids.under_prefixes.sum(shares)
+        return mix(generated, steps.cumsum(1), pointed, ids.seen_penalty)[1]
+
+    def _generate_along(self, history: EncoderOutput, ids: GivenIds) -> Tensor:
+        prefix = ids.tokens[:, None, :-1]
+        return self.generate(ids.prior, history, 0, None, prefix, ids.children)[0]
 
 
-class Reader:
-    """One model's view of a walk. Ask it once at each level, in order."""
+def mix(
+    generated: Tensor, log_generator: Tensor, pointed: Tensor, seen_penalty: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """Each prefix's log mass `[query, prefix]`, and the next token's log-probabilities.
 
-    _generated: Tensor  # [query, beam, token] the generator's part of `_probs`
-    _probs: Tensor
-
-    def __init__(self, model: Recommender, walk: Walk, dtype: torch.dtype = torch.float32) -> None:
-        self._model, self._walk, self._dtype = model, walk, dtype
-        batch = walk.batch
-        self._precision = mixed_precision(batch.item.device)
-        self.memory = model.encode(walk.catalogue, batch)
-        self._state: Tensor | None = None
-        self.shares = model.pointer(self.memory.summary, batch.copies) if model.pointer else None
-
-    def generator_logits(self) -> Tensor:
-        walk, state = self._walk, self._state
-        if state is not None and walk.choice is not None and walk.choice.shape[1] > 1:
-            queries, beams = state.shape[:2]
-            first = torch.arange(queries, device=state.device)[:, None] * beams
-            parent = (first + walk.choice // walk.catalogue.trie.vocabulary).flatten()
-            state = state.flatten(0, 1).index_select(0, parent).unflatten(0, (queries, -1))
-        with self._precision:
-            logits, self._state = self._model.backbone.step(
-                self.memory, walk.level, state, walk.token
-            )
-        if self._model.popularity:
-            weights = self._model.popularity[walk.level]
-            logits = logits + walk.catalogue.popularity(walk.children, walk.batch.snapshot, weights)
-        return logits.to(self._dtype)
-
-    def next_log_probs(self) -> Tensor:
-        """`[query, beam, token]`."""
-        logits, walk = self.generator_logits(), self._walk
-        if self.shares is None or walk.slots is None or walk.batch.copies is None:
-            return logits.log_softmax(-1)
-        # `generator` is its share of the prefix's mass, and `scale` is 1 / that mass. Working
-        # relative to the prefix keeps long IDs from underflowing.
-        if walk.choice is None:
-            self._slots = self.shares.slots.to(self._dtype).exp()
-            generator = self.shares.generator.to(self._dtype).exp()[:, None]
-            # It is 1, but for rounding.
-            total = generator + walk.slots.gather(self._slots, logits).sum(-1)
-            generator, self._scale = generator / total, 1 / total
-        else:
-            chosen = self._probs.flatten(1).gather(1, walk.choice)
-            generator = self._generated.flatten(1).gather(1, walk.choice) / chosen
-            parent = walk.choice // logits.shape[2]
-            # No slot lies under a prefix that is light enough to reach this ceiling.
-            log_scale = self._scale.gather(1, parent).log() - chosen.log()
-            self._scale = log_scale.clamp(max=60).exp()
-        generated = logits.softmax(-1) * generator[..., None]
-        if walk.level == walk.catalogue.trie.levels - 1:
-            # What is dropped goes to the reserved token, which ends no ID, so the sum stays 1.
-            dropped = generated * walk.slots.gather(walk.batch.copies.avoided.to(logits), logits)
-            generated = generated - dropped
-            generated[..., -1] += dropped.sum(-1)
-        self._generated = generated + FLOOR[self._dtype]
-        pointed = walk.slots.gather(self._slots, logits)
-        self._probs = torch.addcmul(self._generated, pointed, self._scale[..., None])
-        return self._probs.log()
+    `log_generator` is the generator's log mass under each prefix. The others are `[query, prefix,
+    token]`: the generator's log-probabilities, the pointer's mass, and the share of generated mass
+    that is dropped. Working relative to the prefix keeps long IDs from underflowing.
+    """
+    floor, pointed_total = FLOOR[generated.dtype], pointed.sum(-1)
+    log_pointed = torch.where(pointed_total > 0, pointed_total.clamp(min=floor).log(), -torch.inf)
+    log_mass = torch.logaddexp(log_generator, log_pointed)
+    probs = (generated + (log_generator - log_mass)[..., None]).exp()
+    if seen_penalty is not None:
+        # What is dropped goes to the reserved last token, which ends no ID, so the sum stays 1.
+        dropped = probs * seen_penalty
+        moved = functional.pad(dropped.sum(-1, keepdim=True), (probs.shape[-1] - 1, 0))
+        probs = probs - dropped + moved
+    scale = (-log_mass).clamp(max=MAX_LOG_SCALE).exp()
+    return log_mass, torch.addcmul(probs + floor, pointed, scale[..., None]).log()

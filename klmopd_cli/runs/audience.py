@@ -16,7 +16,7 @@ class Audience:
         """News that `--quiet` does not hide, such as results moving to another name."""
 
     @contextmanager
-    def study(self, work: int) -> Iterator[Callable[[int], None]]:
+    def study(self, work: int) -> Iterator[Callable[[float], None]]:
         """Around all stages of a run. It is told of each further piece of `work` that is done."""
         yield lambda done: None
 

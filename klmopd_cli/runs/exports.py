@@ -42,7 +42,9 @@ class TrainingData(NamedTuple):
     @classmethod
     def of_study(cls, ground: Ground) -> Self:
         newest, rows = int(ground.past.log.time.max()), ground.data_facts["rows"]
-        return cls(ground.vocabulary, set(ground.spec.objectives), newest, rows, not ground.exam)
+        return cls(
+            ground.vocabulary, set(ground.spec.objectives), newest, rows, not ground.eval_set
+        )
 
     @classmethod
     def of_model(cls, arrays: Arrays, facts: dict[str, Any]) -> Self:

@@ -6,18 +6,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from klmopd_cli.data.histories import Histories
 from klmopd_cli.data.log import Log
 from klmopd_cli.data.reading import read_log, source_files
-from klmopd_cli.data.statistics import ItemStatistics, measure_items
-from klmopd_cli.engine.checkpoints import Monitor
+from klmopd_cli.data.statistics import measure_items
+from klmopd_cli.engine.checkpoints import Checkpointer
 from klmopd_cli.errors import InputError
-from klmopd_cli.evaluation.exam import Exam
-from klmopd_cli.runs.files import Arrays, digest_of, flatten, restore
+from klmopd_cli.evaluation.eval_set import EvalSet
+from klmopd_cli.models.backbones.interface import ModelDims
+from klmopd_cli.models.sizes import model_dims
+from klmopd_cli.runs.files import digest_of, flatten, restore
 from klmopd_cli.runs.inputs import Inputs
-from klmopd_cli.runs.store import Store, Stored
+from klmopd_cli.runs.store import Output, Stage, Store, Stored
 from klmopd_cli.spec.experiment import Spec
 from klmopd_cli.spec.sizing import teacher_budget
 
@@ -25,8 +26,7 @@ from klmopd_cli.spec.sizing import teacher_budget
 class Ground:
     """It keeps the rows before the test window and the scored users' rows, but not the log."""
 
-    def __init__(self, spec: Spec, store: Store, device: torch.device, final: bool) -> None:
-        self.store, self.device = store, device
+    def __init__(self, spec: Spec, store: Store, final: bool) -> None:
         read = _read(spec, store)
         self.read = read._replace(arrays={})
         inputs = Inputs.of(spec, restore(Log, read.arrays, "log"), final)
@@ -39,9 +39,15 @@ class Ground:
         self.importance = importance / importance.sum()
 
         limit = spec.evaluation.max_requests
-        self.exam = exam = None if final else Exam.of(inputs.split, self.vocabulary, limit)
-        self.exam_digest = digest_of(exam and [exam.histories.log.digest(), exam.rows])
-        for name, weight in zip(spec.objectives, exam.weight.T if exam else (), strict=False):
+        self.eval_set = eval_set = (
+            None if final else EvalSet.of(inputs.split, self.vocabulary, limit)
+        )
+        self.eval_set_digest = digest_of(
+            eval_set and [eval_set.histories.log.digest(), eval_set.rows]
+        )
+        for name, weight in zip(
+            spec.objectives, eval_set.weight.T if eval_set else (), strict=False
+        ):
             if not weight.any():
                 raise InputError(
                     f"objectives.{name} has no rows among the {limit:,} requests sampled for "
@@ -50,39 +56,40 @@ class Ground:
         self.data_facts: dict[str, Any] = {
             "label": spec.data.label,
             "simulated": spec.data.is_simulated,
-            "digest": self.exam_digest,
+            "digest": self.eval_set_digest,
             "rows": len(inputs.split.log),
             "users": len(inputs.split.log.user_ids),
             "catalogue": len(self.vocabulary),
-            "scored_rows": len(exam.rows) if exam else 0,
-            "requests": len(exam.ends) if exam else 0,
+            "scored_rows": len(eval_set.rows) if eval_set else 0,
+            "requests": len(eval_set.ends) if eval_set else 0,
         }
 
     @cached_property
     def past(self) -> Histories:
         return Histories(self._past_log, self.vocabulary)
 
-    @cached_property
-    def statistics(self) -> Stored:
+    @property
+    def model_dims(self) -> ModelDims:
+        tokenizer, objectives = self.spec.tokenizer, len(self.spec.objectives)
+        assert tokenizer.levels and tokenizer.codebook_size
+        return model_dims(self.spec.model, tokenizer.levels, tokenizer.codebook_size, objectives)
+
+    def item_statistics(self, store: Store) -> Stored:
         with_neighbours = bool(self.spec.model.suggestions)
 
-        def compute(_: Monitor) -> tuple[Arrays, dict[str, Any]]:
+        def compute(_: Checkpointer) -> Output:
             measured = flatten(measure_items(self.past, with_neighbours), "statistics")
             return measured | flatten(self.vocabulary, "vocabulary"), {}
 
-        inputs = [self.past_digest, with_neighbours]
-        return self.store.get("statistics", inputs, "item statistics", compute, shared=False)
-
-    @cached_property
-    def item_statistics(self) -> ItemStatistics:
-        return restore(ItemStatistics, self.statistics.arrays, "statistics")
+        stage = Stage("statistics", [self.past_digest, with_neighbours], "item statistics")
+        return store.get(stage, compute, shared=False)
 
 
 def _read(spec: Spec, store: Store) -> Stored:
     def contents() -> list[list[str]]:
         return [[file.name, _file_digest(file)] for file in source_files(spec.data)]
 
-    def compute(_: Monitor) -> tuple[Arrays, dict[str, Any]]:
+    def compute(_: Checkpointer) -> Output:
         log, left_out = read_log(spec.data, spec.objectives)
         if contents() != before:
             raise InputError(f"{spec.data.label} changed while it was read; use a finished copy")
@@ -92,8 +99,8 @@ def _read(spec: Spec, store: Store) -> Stored:
     elsewhere: Any = {"path": True, "split": True, "min_item_count": True}
     form = spec.data.model_dump(mode="json", exclude=elsewhere | {"files": {"__all__": {"path"}}})
     selections = [[each.events, each.weight] for each in spec.objectives.values()]
-    label = f"reading {spec.data.label}"
-    return store.get("read", [before, form, selections], label, compute, shared=False)
+    stage = Stage("read", [before, form, selections], f"reading {spec.data.label}")
+    return store.get(stage, compute, shared=False)
 
 
 def _file_digest(path: Path) -> str:

@@ -12,7 +12,7 @@ import torch
 import yaml
 
 from klmopd_cli import __version__
-from klmopd_cli.engine import processes
+from klmopd_cli.engine import distributed
 from klmopd_cli.engine.devices import describe_device
 from klmopd_cli.runs.ground import Ground
 from klmopd_cli.runs.layout import MATHS
@@ -48,7 +48,7 @@ def run_facts(command: str, device: torch.device) -> dict[str, Any]:
         "versions": {"klmopd": __version__, "python": platform.python_version()} | libraries,
         "device": describe_device(device),
         "threads": torch.get_num_threads(),
-        "processes": processes.count(),
+        "processes": distributed.world_size(),
     }
 
 

@@ -9,27 +9,23 @@ from klmopd_cli.evaluation.metrics import group_rows, metric_rows, weighted_mean
 from klmopd_cli.runs.experiment_folder import Record
 from klmopd_cli.runs.ground import Ground
 from klmopd_cli.runs.layout import GROUNDWORK
-from klmopd_cli.runs.stages import Stages
+from klmopd_cli.runs.stages import SharedStages, Stages
 from klmopd_cli.runs.store import Stored
-from klmopd_cli.spec.arms import TEACHER_PREFIX, is_reference
-from klmopd_cli.training.distillation import kl_quantities
+from klmopd_cli.spec.arms import is_student
+from klmopd_cli.training.distillation import kl_quantities, kl_values
 
 
-def lineage(stages: Stages) -> dict[str, str]:
+def lineage(stages: Stages, shared: SharedStages) -> dict[str, str]:
     """The contents that a seed's rows must have in common to be compared."""
-    teachers = zip(stages.objectives, stages.teachers, strict=True)
-    shared = {"ids": stages.ids, "initial": stages.initial, GROUNDWORK: stages.discrepancies}
-    shared |= {TEACHER_PREFIX + name: teacher for name, teacher in teachers}
-    return {part: stored.digest for part, stored in shared.items()}
+    parts = {"ids": stages.ids, "initial": shared.initial, GROUNDWORK: shared.discrepancies}
+    return {part: stored.digest for part, stored in (parts | shared.teachers).items()}
 
 
-def groundwork_record(stages: Stages) -> Record:
-    ground, calibration = stages.ground, stages.calibration
-    trained = [("pretrain", "initial", stages.initial)] + [
-        ("teacher", TEACHER_PREFIX + name, teacher)
-        for name, teacher in zip(stages.objectives, stages.teachers, strict=True)
-    ]
-    tokenizing = stages.ids.facts["seconds"] + ground.statistics.facts["seconds"]
+def groundwork_record(stages: Stages, shared: SharedStages) -> Record:
+    ground, calibration = stages.ground, shared.calibration
+    trained = [("pretrain", "initial", shared.initial)]
+    trained += [("teacher", name, teacher) for name, teacher in shared.teachers.items()]
+    tokenizing = stages.ids.facts["seconds"] + stages.statistics.facts["seconds"]
     cells = list(np.ndindex(*calibration.weights.shape))
     codes, size = stages.ids.arrays["codes"], stages.spec.tokenizer.codebook_size
     usage = [np.bincount(column) for column in codes.T]
@@ -48,7 +44,7 @@ def groundwork_record(stages: Stages) -> Record:
             _timing("read", "", ground.read),
             ["tokenize", "", tokenizing, stages.ids.facts["requests"]],
             *(_timing(*each) for each in trained),
-            _timing("calibrate", "", stages.discrepancies),
+            _timing("calibrate", "", shared.discrepancies),
         ],
         "curves": [row for each in trained for row in _curve(*each)],
         "code_usage": [
@@ -56,47 +52,53 @@ def groundwork_record(stages: Stages) -> Record:
             for position, counts in enumerate(usage, 1)
         ],
     }
-    used = [ground.read, ground.statistics, stages.ids, stages.discrepancies]
+    used = [ground.read, stages.statistics, stages.ids, shared.discrepancies]
     return {
         "row": GROUNDWORK,
-        "lineage": lineage(stages),
+        "lineage": lineage(stages, shared),
         "files": [stored.file for stored in (*used, *(each[2] for each in trained))],
         "standard_errors": [float(calibration.standard_error[cell]) for cell in cells],
         "tables": tables,
     }
 
 
-def model_record(stages: Stages, row: str, version: str | None, model: Stored) -> Record:
-    """Scores the model, unless the study is a final one."""
+def model_record(
+    stages: Stages,
+    shared: SharedStages,
+    row: str,
+    version: str | None,
+    model: Stored,
+    ranks: Stored | None,
+    final_kl: Stored | None,
+) -> Record:
+    """A final study has no ranks, and only students have a final KL."""
     ground = stages.ground
-    parts = {"statistics": ground.statistics, "ids": stages.ids, "weights": model}
-    is_student = row == "joint-sft" or not is_reference(row)
+    parts = {"statistics": stages.statistics, "ids": stages.ids, "weights": model}
     tables: dict[str, list[Any]] = {
-        "timings": [_timing("distill", row, model)] if is_student else [],
-        "curves": _curve("distill", row, model) if is_student else [],
+        "timings": [_timing("distill", row, model)] if is_student(row) else [],
+        "curves": _curve("distill", row, model) if is_student(row) else [],
     }
     files = [stored.file for stored in parts.values()]
-    if ground.exam:
-        ranks = stages.ranks(row, model)
+    if ground.eval_set and ranks:
         rank, *survived = ranks.arrays["table"].T
         final = {
-            f"prefix_recall/{position}": weighted_means(column, ground.exam.weight)
+            f"prefix_recall/{position}": weighted_means(column, ground.eval_set.weight)
             @ ground.importance
             for position, column in enumerate(survived, 1)
         }
         files.append(ranks.file)
-        if is_student:
-            distances = stages.final_kl(row, model)
-            count, total, _ = torch.from_numpy(distances.arrays["sums"])
-            final |= kl_quantities(total / count, stages.objectives)
-            files.append(distances.file)
+        if final_kl:
+            count, total, _ = torch.from_numpy(final_kl.arrays["sums"])
+            names = kl_quantities(stages.objectives, total.shape[1])
+            final |= zip(names, kl_values(total / count), strict=True)
+            files.append(final_kl.file)
         tables["timings"].append(_timing("evaluate", row, ranks))
         tables["curves"] += [["evaluate", row, 0, name, float(final[name])] for name in final]
         tables |= _scores(ground, row, rank)
     return {
         "row": row,
         "version": version,
-        "lineage": lineage(stages) | {row + (version or ""): model.digest},
+        "lineage": lineage(stages, shared) | {row + (version or ""): model.digest},
         "model": {part: [stored.file, stored.digest] for part, stored in parts.items()},
         "files": files,
         "tables": tables,
@@ -108,12 +110,12 @@ def rule_record(ground: Ground, rule: str, rank: np.ndarray) -> Record:
 
 
 def _scores(ground: Ground, row: str, rank: np.ndarray) -> dict[str, list[Any]]:
-    exam, cutoffs = ground.exam, ground.spec.evaluation.cutoffs
-    assert exam
+    eval_set, cutoffs = ground.eval_set, ground.spec.evaluation.cutoffs
+    assert eval_set
     importance = {name: each.importance for name, each in ground.spec.objectives.items()}
-    user = exam.histories.log.user[exam.rows]
-    metrics = metric_rows(rank, exam.weight, exam.is_new, importance, cutoffs)
-    groups = group_rows(rank, exam.weight, user, list(importance), max(cutoffs))
+    user = eval_set.histories.log.user[eval_set.rows]
+    metrics = metric_rows(rank, eval_set.weight, eval_set.is_new, importance, cutoffs)
+    groups = group_rows(rank, eval_set.weight, user, list(importance), max(cutoffs))
     return {
         "metrics": [[row, *cells] for cells in metrics],
         "user_groups": [[row, *cells] for cells in groups],

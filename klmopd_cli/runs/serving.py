@@ -15,8 +15,8 @@ from klmopd_cli.data.histories import MAX_EVENTS, Vocabulary
 from klmopd_cli.data.statistics import ItemStatistics
 from klmopd_cli.engine.devices import choose_device
 from klmopd_cli.errors import InputError, RunError
-from klmopd_cli.evaluation.lists import Wish, top_items
-from klmopd_cli.models.blueprint import Blueprint
+from klmopd_cli.evaluation.lists import TopKOptions, top_items
+from klmopd_cli.models.factory import ModelFactory
 from klmopd_cli.runs.audience import Audience
 from klmopd_cli.runs.coverage import Coverage, Notice
 from klmopd_cli.runs.experiment_folder import ExperimentFolder
@@ -47,7 +47,7 @@ class Model:
             self.facts["settings"] | {"name": "model"}, "the model's settings"
         )
         assert self.spec.tokenizer.codebook_size
-        self._blueprint = Blueprint(
+        self._factory = ModelFactory(
             self.spec.model,
             restore(Vocabulary, self.arrays, "vocabulary"),
             restore(ItemStatistics, self.arrays, "statistics"),
@@ -59,7 +59,7 @@ class Model:
             n.removeprefix(WEIGHTS): a for n, a in self.arrays.items() if n.startswith(WEIGHTS)
         }
         with torch.random.fork_rng(devices=[]):  # the caller's random numbers are not ours to use
-            self._model = self._blueprint.model(as_tensors(weights))
+            self._model = self._factory.model(as_tensors(weights))
 
     def recommend(
         self,
@@ -84,15 +84,15 @@ class Model:
         """What the caller should be told, and the lists, a block of users at a time."""
         k, allowed = list_length(k), None if only is None else allowed_items(only)
         notices = self._coverage.notices(users, allowed)
-        wish = Wish(k, max(self.spec.evaluation.beam, k), exclude_seen, allowed)
-        blocks = top_items(self._model, self._blueprint, users.log, wish) if users.log else iter(())
+        wish = TopKOptions(k, max(self.spec.evaluation.beam, k), exclude_seen, allowed)
+        blocks = top_items(self._model, self._factory, users.log, wish) if users.log else iter(())
         if users.without_history:
             blocks = with_shared_list(blocks, users.without_history, self._trending.top(k, allowed))
         return notices, blocks
 
     @cached_property
     def _coverage(self) -> Coverage:
-        vocabulary = self._blueprint.vocabulary
+        vocabulary = self._factory.vocabulary
         # Models of 0.2.1 and before name only their log's commonest events, and the objectives'.
         events = {*self.facts.get("events", ()), *vocabulary.event_names}
         events.update(*(objective.events for objective in self.spec.objectives.values()))
@@ -101,7 +101,7 @@ class Model:
 
     @cached_property
     def _trending(self) -> Trending:
-        return Trending(self._blueprint.vocabulary.item_ids, self._blueprint.statistics)
+        return Trending(self._factory.vocabulary.item_ids, self._factory.statistics)
 
     def export(self, folder: Path, force: bool = False) -> None:
         write_export(Destination(folder, force), self.arrays, self.facts)

@@ -1,206 +1,251 @@
-"""One seed's stages, in order. Each is computed when first asked for, or taken from the store."""
+"""One seed's stages: what each depends on, and how it is computed if the store lacks it."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
+from klmopd_cli.data.statistics import ItemStatistics
 from klmopd_cli.distill.calibration import Calibration, calibration_from
-from klmopd_cli.engine.checkpoints import Monitor
-from klmopd_cli.engine.loop import Curve
+from klmopd_cli.engine.checkpoints import Checkpointer
+from klmopd_cli.engine.learner import Curve
 from klmopd_cli.errors import RunError
-from klmopd_cli.evaluation.exam import rank_by_model
-from klmopd_cli.models.blueprint import Blueprint
+from klmopd_cli.evaluation.eval_set import EvalSet
+from klmopd_cli.evaluation.ranks import rank_by_models
+from klmopd_cli.models import sizes
+from klmopd_cli.models.factory import ModelFactory
 from klmopd_cli.models.recommender import Recommender
-from klmopd_cli.runs.files import Arrays
+from klmopd_cli.runs.files import restore
 from klmopd_cli.runs.ground import Ground
-from klmopd_cli.runs.store import Compute, Stored, as_arrays, as_tensors
+from klmopd_cli.runs.store import Output, Stage, Store, Stored, as_arrays, as_tensors
 from klmopd_cli.semantic_ids.quantiser import quantise
 from klmopd_cli.semantic_ids.two_tower import embed_items
 from klmopd_cli.spec.arms import TEACHER_PREFIX, is_calibrated
 from klmopd_cli.spec.sizing import arm_settings
 from klmopd_cli.spec.training import Budget
 from klmopd_cli.training.arms import DISTILLING_ARMS, weight_average
-from klmopd_cli.training.discrepancy import measure_discrepancies
-from klmopd_cli.training.distillation import Distillation, Faculty
-from klmopd_cli.training.own_arm import OwnArm
-from klmopd_cli.training.setting import Setting
-from klmopd_cli.training.supervised import pretrain, tune
+from klmopd_cli.training.calibrate import measure_discrepancies
+from klmopd_cli.training.context import TrainContext
+from klmopd_cli.training.custom_arm import CustomArm
+from klmopd_cli.training.distillation import Distillation, FrozenModels, Student, sharing_key
+from klmopd_cli.training.supervised import fine_tune, pretrain
 
 FINAL_KL_REQUESTS = 2048
 
-Output = tuple[Arrays, dict[str, Any]]
+Models = dict[str, Stored]  # by the system's name
+ComputeNamed = Callable[[list[str], Sequence[Checkpointer]], Sequence[Output]]
 
 
-@dataclass
+class SharedStages(NamedTuple):
+    """What all arms of a seed start from."""
+
+    initial: Stored
+    teachers: Models
+    discrepancies: Stored
+    calibration: Calibration
+
+
 class Stages:
-    ground: Ground
-    seed: int
-
-    def __post_init__(self) -> None:
-        self.spec = self.ground.spec
-        self.objectives = list(self.spec.objectives)
+    def __init__(
+        self, ground: Ground, statistics: Stored, store: Store, device: torch.device, seed: int
+    ) -> None:
+        self.ground, self.statistics, self.seed = ground, statistics, seed
+        self.spec, self.objectives = ground.spec, list(ground.spec.objectives)
+        self._store, self._device = store, device
 
     @cached_property
     def ids(self) -> Stored:
         tokenizer, supplied = self.spec.tokenizer, self.ground.supplied
 
-        def compute(monitor: Monitor) -> Output:
+        def compute(checkpointer: Checkpointer) -> Output:
             assert tokenizer.levels and tokenizer.codebook_size
             if supplied:
                 table, rows = supplied.table, 0
             else:
-                table = embed_items(self.ground.past, tokenizer.budget, self.seed, monitor)
+                table = embed_items(self.ground.past, tokenizer.budget, self.seed, checkpointer)
                 rows = tokenizer.budget.requests
             if not tokenizer.ids:
                 table = quantise(table, tokenizer.levels, tokenizer.codebook_size, self.seed)
             return {"codes": table}, {"requests": rows}
 
         inputs = [self.ground.past_digest, self.ground.tokenizer]
-        return self._get("tokenize", "semantic IDs", inputs, compute, shared=False)
+        return self._store.get(self._stage("tokenize", inputs, "semantic IDs"), compute, False)
 
     @cached_property
-    def setting(self) -> Setting:
+    def context(self) -> TrainContext:
         ground, size = self.ground, self.spec.tokenizer.codebook_size
         assert size
-        codes = self.ids.arrays["codes"]
-        blueprint = Blueprint(
-            self.spec.model, ground.vocabulary, ground.item_statistics, codes, size, ground.device
-        )
-        micro_batch = self.spec.compute.micro_batch or blueprint.micro_batch()
-        return Setting(
-            blueprint, ground.past, ground.middle_start, ground.importance, self.seed, micro_batch
+        statistics = restore(ItemStatistics, self.statistics.arrays, "statistics")
+        codes, model = self.ids.arrays["codes"], self.spec.model
+        factory = ModelFactory(model, ground.vocabulary, statistics, codes, size, self._device)
+        fitting = sizes.micro_batch(model, factory.dims, self._device)
+        queries = self.spec.compute.micro_batch or fitting
+        return TrainContext(
+            factory, ground.past, ground.middle_start, ground.importance, self.seed, queries
         )
 
-    @cached_property
-    def initial(self) -> Stored:
+    def pretrain(self) -> Stored:
         budget = self.spec.pretrain.budget
 
-        def compute(monitor: Monitor) -> Output:
-            return _trained(*pretrain(self.setting, budget, monitor), budget)
+        def compute(checkpointer: Checkpointer) -> Output:
+            return _trained(*pretrain(self.context, budget, checkpointer), budget)
 
-        return self._get("pretrain", "pretraining", [self._basis, budget], compute)
+        stage = self._stage("pretrain", [self._basis, budget], "pretraining")
+        return self._store.get(stage, compute)
 
-    @cached_property
-    def teachers(self) -> list[Stored]:
-        mixes, budgets = np.eye(len(self.objectives)), self.ground.teacher_budgets
-        return [
-            self._tuned("teacher", TEACHER_PREFIX + name, mix, budget)
-            for name, mix, budget in zip(self.objectives, mixes, budgets, strict=True)
-        ]
-
-    @cached_property
-    def discrepancies(self) -> Stored:
-        requests = self.spec.calibration.requests
-        return self._against_teachers("calibrate", "calibration", self.initial, requests)
-
-    @cached_property
-    def calibration(self) -> Calibration:
-        sums = torch.from_numpy(self.discrepancies.arrays["sums"])
+    def train_teachers(self, initial: Stored) -> Models:
         names = [TEACHER_PREFIX + name for name in self.objectives]
+        each = zip(names, np.eye(len(names)), self.ground.teacher_budgets, strict=True)
+        return {
+            name: self._fine_tuned("teacher", name, initial, mix, budget)
+            for name, mix, budget in each
+        }
+
+    def calibrate(self, initial: Stored, teachers: Models) -> SharedStages:
+        requests, models = self.spec.calibration.requests, {"calibration": initial}
+        found = self._discrepancies("calibrate", "{}", models, teachers, requests)["calibration"]
+        sums, importance = map(torch.from_numpy, (found.arrays["sums"], self.ground.importance))
         try:
-            return calibration_from(sums, names, torch.from_numpy(self.ground.importance))
+            calibration = calibration_from(sums, list(teachers), importance)
         except ValueError as error:
             raise RunError(f"{error}. Raise teachers.steps or teachers.learning_rate") from error
+        return SharedStages(initial, teachers, found, calibration)
 
-    def model(self, row: str, own: OwnArm | None = None) -> Stored:
-        """The weights behind any row of results but a simple rule."""
-        if row == "initial":
-            return self.initial
-        if row.startswith(TEACHER_PREFIX):
-            return self.teachers[self.objectives.index(row.removeprefix(TEACHER_PREFIX))]
-        if row == "joint-sft":
-            # An arm's steps, at the rate that suits real rows.
-            rate = self.spec.teachers.budget.learning_rate
-            budget = self.spec.distill.budget._replace(learning_rate=rate)
-            return self._tuned("distill", row, self.ground.importance, budget)
-        if row == "weight-average":
-            return self._get("distill", row, self._faculty_inputs, self._average, shared=False)
-        return self._distilled(row, own)
+    def joint_sft(self, shared: SharedStages) -> Stored:
+        # An arm's steps, at the rate that suits real rows.
+        rate = self.spec.teachers.budget.learning_rate
+        budget = self.spec.distill.budget._replace(learning_rate=rate)
+        mix = self.ground.importance
+        return self._fine_tuned("distill", "joint-sft", shared.initial, mix, budget)
 
-    def ranks(self, row: str, model: Stored) -> Stored:
-        exam, beam = self.ground.exam, self.spec.evaluation.beam
-        chosen = self.spec.compute.search_batch
+    def weight_average(self, shared: SharedStages) -> Stored:
+        def compute(_: Checkpointer) -> Output:
+            weights = [as_tensors(teacher.arrays) for teacher in shared.teachers.values()]
+            average = weight_average(weights, self.ground.importance.tolist())
+            return as_arrays(average), {"curve": [], "requests": 0}
 
-        def compute(monitor: Monitor) -> Output:
-            assert exam
-            blueprint = self.setting.blueprint
-            size = chosen or blueprint.search_batch(beam)
-            table = rank_by_model(exam, self._load(model), blueprint, beam, size, monitor)
-            return {"table": table.astype(np.int32)}, {"requests": len(exam.ends)}
+        stage = self._stage("distill", self._teaching(shared), "weight-average")
+        return self._store.get(stage, compute, shared=False)
 
-        inputs = [self._basis, model.digest, self.ground.exam_digest, beam, chosen]
-        return self._get("evaluate", f"scoring {row}", inputs, compute)
+    def distill(
+        self, shared: SharedStages, names: Sequence[str], custom: Mapping[str, CustomArm]
+    ) -> Models:
+        arms = {n: custom[n].arm if n in custom else DISTILLING_ARMS[n] for n in names}
+        settings = {name: arm_settings(self.spec, name) for name in names}
 
-    def final_kl(self, row: str, model: Stored) -> Stored:
+        def compute(some: list[str], checkpointers: Sequence[Checkpointer]) -> list[Output]:
+            frozen = FrozenModels(
+                self._for_training(shared.initial),
+                [self._for_training(teacher) for teacher in shared.teachers.values()],
+                self.objectives,
+                shared.calibration,
+                torch.tensor(shared.discrepancies.arrays["departure"]),
+            )
+            students = [
+                Student(self._for_training(shared.initial), arms[name], settings[name], own)
+                for name, own in zip(some, checkpointers, strict=True)
+            ]
+            curves = Distillation(students, frozen, self.context).run()
+            return [
+                _trained(student.model, curve, student.settings.budget)
+                for student, curve in zip(students, curves, strict=True)
+            ]
+
+        groups: dict[Hashable, dict[str, Stage]] = {}
+        for name in names:
+            version = custom[name].version if name in custom else None
+            inputs = [
+                [self._basis, shared.initial.digest, self._teaching(shared), self.objectives],
+                [name, version, settings[name].model_dump()],
+                is_calibrated(name) and shared.discrepancies.digest,
+            ]
+            group = groups.setdefault(sharing_key(arms[name], settings[name]), {})
+            group[name] = self._stage("distill", inputs, name)
+        return {
+            n: m for group in groups.values() for n, m in self._together(group, compute).items()
+        }
+
+    def evaluate(self, models: Models, eval_set: EvalSet) -> Models:
+        beam, chosen = self.spec.evaluation.beam, self.spec.compute.search_batch
+
+        def compute(some: list[str], checkpointers: Sequence[Checkpointer]) -> list[Output]:
+            factory, loaded = self.context.factory, [self._load(models[name]) for name in some]
+            size = chosen or factory.search_batch(beam)
+            tables = rank_by_models(eval_set, loaded, factory, beam, size, checkpointers)
+            return [({"table": table}, {"requests": len(eval_set.ends)}) for table in tables]
+
+        stages = {}
+        for name, model in models.items():
+            inputs = [self._basis, model.digest, self.ground.eval_set_digest, beam, chosen]
+            stages[name] = self._stage("evaluate", inputs, f"scoring {name}")
+        return self._together(stages, compute)
+
+    def final_kl(self, students: Models, teachers: Models) -> Models:
         requests = min(self.spec.calibration.requests, FINAL_KL_REQUESTS)
-        return self._against_teachers("final-kl", f"final KL of {row}", model, requests)
+        return self._discrepancies("final-kl", "final KL of {}", students, teachers, requests)
 
     @property
     def _basis(self) -> list[Any]:
         """What every model of this seed rests on."""
-        ground = self.ground
-        contents = [ground.past_digest, ground.statistics.digest, self.ids.digest]
+        contents = [self.ground.past_digest, self.statistics.digest, self.ids.digest]
         sizes = [self.spec.tokenizer.codebook_size, self.spec.compute.micro_batch]
-        return [contents, sizes, ground.middle_start, self.spec.model.model_dump()]
+        return [contents, sizes, self.ground.middle_start, self.spec.model.model_dump()]
 
-    @property
-    def _faculty_inputs(self) -> list[Any]:
-        return [[teacher.digest for teacher in self.teachers], self.ground.importance]
+    def _teaching(self, shared: SharedStages) -> list[Any]:
+        return [[teacher.digest for teacher in shared.teachers.values()], self.ground.importance]
 
-    def _get(
-        self, stage: str, label: str, inputs: list[Any], compute: Compute, shared: bool = True
-    ) -> Stored:
-        label = f"seed {self.seed}, {label}"
-        return self.ground.store.get(stage, [self.seed, inputs], label, compute, shared)
+    def _stage(self, kind: str, inputs: list[Any], label: str) -> Stage:
+        return Stage(kind, [self.seed, inputs], f"seed {self.seed}, {label}")
+
+    def _together(self, stages: dict[str, Stage], compute: ComputeNamed) -> Models:
+        """Computes the missing ones, as many at once as fit in memory."""
+        names, size = list(stages), sizes.models_at_once(self.ground.model_dims)
+
+        def of_group(group: list[str]) -> list[Stored]:
+            return self._store.get_together(
+                [stages[name] for name in group],
+                lambda missing, its: compute([group[index] for index in missing], its),
+            )
+
+        groups = (names[start : start + size] for start in range(0, len(names), size))
+        return dict(zip(names, (each for g in groups for each in of_group(g)), strict=True))
 
     def _load(self, model: Stored) -> Recommender:
-        return self.setting.blueprint.model(as_tensors(model.arrays))
+        return self.context.factory.model(as_tensors(model.arrays))
 
-    def _tuned(self, stage: str, label: str, mix: np.ndarray, budget: Budget) -> Stored:
-        def compute(monitor: Monitor) -> Output:
-            model = self._load(self.initial)
-            return _trained(model, tune(model, self.setting, mix, budget, monitor), budget)
+    def _for_training(self, model: Stored) -> Recommender:
+        return self.context.factory.training_model(as_tensors(model.arrays))
 
-        return self._get(stage, label, [self._basis, self.initial.digest, mix, budget], compute)
+    def _fine_tuned(
+        self, kind: str, label: str, initial: Stored, mix: np.ndarray, budget: Budget
+    ) -> Stored:
+        def compute(checkpointer: Checkpointer) -> Output:
+            model = self._for_training(initial)
+            curve = fine_tune(model, self.context, mix, budget, checkpointer)
+            return _trained(model, curve, budget)
 
-    def _against_teachers(self, stage: str, label: str, model: Stored, requests: int) -> Stored:
-        def compute(monitor: Monitor) -> Output:
-            teachers = [self._load(teacher) for teacher in self.teachers]
-            sums, departure = measure_discrepancies(
-                self._load(model), teachers, self.setting, requests, monitor
-            )
-            return as_arrays({"sums": sums, "departure": departure}), {"requests": requests}
+        stage = self._stage(kind, [self._basis, initial.digest, mix, budget], label)
+        return self._store.get(stage, compute)
 
-        digests = [each.digest for each in (model, *self.teachers)]
-        return self._get(stage, label, [self._basis, digests, requests], compute)
+    def _discrepancies(
+        self, kind: str, label: str, models: Models, teachers: Models, requests: int
+    ) -> Models:
+        def compute(some: list[str], checkpointers: Sequence[Checkpointer]) -> list[Output]:
+            own = [self._load(models[name]) for name in some]
+            theirs = [self._load(teacher) for teacher in teachers.values()]
+            measured = measure_discrepancies(own, theirs, self.context, requests, checkpointers)
+            return [
+                (as_arrays({"sums": sums, "departure": shift}), {"requests": requests})
+                for sums, shift in measured
+            ]
 
-    def _average(self, _: Monitor) -> Output:
-        weights = [as_tensors(teacher.arrays) for teacher in self.teachers]
-        average = weight_average(weights, self.ground.importance.tolist())
-        return as_arrays(average), {"curve": [], "requests": 0}
-
-    def _distilled(self, name: str, own: OwnArm | None) -> Stored:
-        arm, settings = own.arm if own else DISTILLING_ARMS[name], arm_settings(self.spec, name)
-        calibration, departure = self.calibration, self.discrepancies.arrays["departure"]
-
-        def compute(monitor: Monitor) -> Output:
-            initial, teachers = self._load(self.initial), [*map(self._load, self.teachers)]
-            student = self._load(self.initial)
-            faculty = Faculty(
-                initial, teachers, self.objectives, calibration, torch.tensor(departure)
-            )
-            curve = Distillation(student, faculty, arm, self.setting, settings).run(monitor)
-            return _trained(student, curve, settings.budget)
-
-        inputs = [
-            [self._basis, self.initial.digest, self._faculty_inputs, self.objectives],
-            [name, own and own.version, settings.model_dump()],
-            is_calibrated(name) and self.discrepancies.digest,
-        ]
-        return self._get("distill", name, inputs, compute)
+        stages = {}
+        for name, model in models.items():
+            digests = [each.digest for each in (model, *teachers.values())]
+            stages[name] = self._stage(kind, [self._basis, digests, requests], label.format(name))
+        return self._together(stages, compute)
 
 
 def _trained(model: Recommender, curve: Curve, budget: Budget) -> Output:

@@ -1,7 +1,7 @@
 """Stage outputs, each under a key of all that it depends on."""
 
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from tempfile import TemporaryFile
 from time import perf_counter
@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from klmopd_cli.engine import processes
-from klmopd_cli.engine.checkpoints import Monitor
+from klmopd_cli.engine import distributed
+from klmopd_cli.engine.checkpoints import Checkpointer
 from klmopd_cli.errors import InputError
 from klmopd_cli.runs.audience import Audience, Show
 from klmopd_cli.runs.files import Arrays, DamagedError, digest_of, read_arrays, write_arrays
@@ -20,7 +20,15 @@ from klmopd_cli.runs.locks import locked
 
 CHECKPOINT_SECONDS = 30.0
 
-Compute = Callable[[Monitor], tuple[Arrays, dict[str, Any]]]
+Output = tuple[Arrays, dict[str, Any]]
+# From the indices of the outputs that are missing, and a checkpointer for each.
+ComputeTogether = Callable[[list[int], Sequence[Checkpointer]], Sequence[Output]]
+
+
+class Stage(NamedTuple):
+    kind: str
+    inputs: list[Any]  # all that its output depends on
+    label: str
 
 
 class Stored(NamedTuple):
@@ -54,71 +62,108 @@ class Store:
             ) from error
 
     def get(
-        self, stage: str, inputs: list[Any], label: str, compute: Compute, shared: bool = True
+        self, stage: Stage, compute: Callable[[Checkpointer], Output], shared: bool = True
     ) -> Stored:
-        """The stored output, computed first if need be: by all processes if `shared`, else by one.
+        """The stored output, computed first if need be: by all processes if `shared`, else one."""
+        return self.get_together([stage], lambda _, its: [compute(*its)], shared)[0]
 
-        The lock only saves duplicate work. Without it, each job would write a whole file.
+    def get_together(
+        self, stages: Sequence[Stage], compute: ComputeTogether, shared: bool = True
+    ) -> list[Stored]:
+        """As `get`, for stages that share work. Each has its own file and its own checkpoint.
+
+        The locks only save duplicate work. Without them, each job would write whole files.
         """
-        path = self.folder / f"{stage}-{digest_of(MATHS[stage], inputs)}.safetensors"
-        is_first = processes.rank() == 0
-        waiting = f"{label}: waiting for another job that is working on it"
-        lock = locked(self.folder / "locks" / path.stem, self._audience, waiting)
-        with lock if is_first else nullcontext():
-            found = _intact(path, self._audience) if is_first else None
-            if processes.as_first_decides(found is None):
+        paths = [
+            self.folder / f"{kind}-{digest_of(MATHS[kind], inputs)}.safetensors"
+            for kind, inputs, _ in stages
+        ]
+        # Two arms can end with the very same weights, and are then scored once.
+        index_of = {path: paths.index(path) for path in paths}
+        is_first = distributed.rank() == 0
+        with ExitStack() as locks:
+            found: dict[Path, Output | None] = dict.fromkeys(index_of)
+            for path in sorted(index_of) if is_first else ():  # in one order, so no jobs deadlock
+                label = stages[index_of[path]].label
+                waiting = f"{label}: waiting for another job that is working on it"
+                locks.enter_context(locked(self._lock_of(path), self._audience, waiting))
+                found[path] = _intact(path, self._audience)
+            missing = [index_of[p] for p in index_of if distributed.broadcast_flag(not found[p])]
+            if missing:
                 if shared or is_first:
-                    with nullcontext() if shared else processes.alone():
-                        self._compute(path, label, compute)
-                processes.wait_for_all()
-            return Stored(path.name, *(found or read_arrays(path)))
+                    with nullcontext() if shared else distributed.alone():
+                        self._compute(missing, stages, paths, compute)
+                distributed.barrier()
+            return [Stored(path.name, *(found[path] or read_arrays(path))) for path in paths]
 
     def holds(self, file: str, digest: str) -> bool:
         """Is this very output still there, and whole?"""
         found = _intact(self.folder / file, Audience())
         return found is not None and found[1]["digest"] == digest
 
-    def _compute(self, path: Path, label: str, compute: Compute) -> None:
-        with self._audience.stage(label) as show:
-            checkpoint = Checkpoint(label, path.with_suffix(".checkpoint"), show, self._audience)
-            arrays, facts = compute(checkpoint)
-            if processes.rank() == 0:
-                write_arrays(path, arrays, facts | {"seconds": checkpoint.seconds()})
-                checkpoint.path.unlink(missing_ok=True)
+    def _lock_of(self, path: Path) -> Path:
+        return self.folder / "locks" / path.stem
+
+    def _compute(
+        self,
+        indices: list[int],
+        stages: Sequence[Stage],
+        paths: Sequence[Path],
+        compute: ComputeTogether,
+    ) -> None:
+        label, count = stages[indices[0]].label, len(indices)
+        with self._audience.stage(f"{label} and {count - 1} more" if count > 1 else label) as show:
+            checkpoints = [
+                Checkpoint(stages[index].label, paths[index], count, show, self._audience)
+                for index in indices
+            ]
+            outputs = compute(indices, checkpoints)
+        if distributed.rank() > 0:
+            return
+        for index, checkpoint, (arrays, facts) in zip(indices, checkpoints, outputs, strict=True):
+            write_arrays(paths[index], arrays, facts | {"seconds": checkpoint.seconds()})
+            checkpoint.path.unlink(missing_ok=True)
 
 
-class Checkpoint(Monitor):
-    def __init__(self, label: str, path: Path, show: Show, audience: Audience) -> None:
+class Checkpoint(Checkpointer):
+    def __init__(
+        self, label: str, output: Path, shared_by: int, show: Show, audience: Audience
+    ) -> None:
         super().__init__(label)
-        self.path, self._show, self._audience = path, show, audience
+        self.path, self._shared_by = output.with_suffix(".checkpoint"), shared_by
+        self._show, self._audience = show, audience
         self._started = self._saved = perf_counter()
+        self._earlier_seconds = 0.0
 
     def seconds(self) -> float:
-        """Of work on this stage, earlier attempts included."""
-        return perf_counter() - self._started
+        """Of work on this stage, earlier attempts included. Stages run together share equally."""
+        return self._earlier_seconds + (perf_counter() - self._started) / self._shared_by
+
+    def warn(self, message: str) -> None:
+        self._audience.warn(f"{self.label}: {message}")
 
     def show(self, done: int, total: int) -> None:
         self._show(done, total)
 
-    def checkpoint_due(self) -> bool:
+    def is_due(self) -> bool:
         return perf_counter() - self._saved >= CHECKPOINT_SECONDS
 
     def save(self, tensors: dict[str, Tensor], facts: dict[str, Any]) -> None:
-        if processes.rank() == 0:
+        if distributed.rank() == 0:
             write_arrays(self.path, as_arrays(tensors), facts | {"seconds": self.seconds()})
         self._saved = perf_counter()
 
     def load(self) -> tuple[dict[str, Tensor], dict[str, Any]] | None:
-        found = _intact(self.path, self._audience) if processes.rank() == 0 else None
-        if processes.as_first_decides(found is None):
+        found = _intact(self.path, self._audience) if distributed.rank() == 0 else None
+        if distributed.broadcast_flag(found is None):
             return None
         arrays, facts = found or read_arrays(self.path)
-        self._started -= facts["seconds"]
+        self._earlier_seconds = facts["seconds"]
         self._audience.note(f"{self.label}: resuming from its checkpoint")
         return as_tensors(arrays), facts
 
 
-def _intact(path: Path, audience: Audience) -> tuple[Arrays, dict[str, Any]] | None:
+def _intact(path: Path, audience: Audience) -> Output | None:
     try:
         return read_arrays(path)
     except FileNotFoundError:

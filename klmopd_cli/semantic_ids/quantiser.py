@@ -6,7 +6,7 @@ import numpy as np
 from scipy.cluster.vq import kmeans2
 
 from klmopd_cli.data.ragged import rank_in_run, stable_order
-from klmopd_cli.data.shuffle import random_stream
+from klmopd_cli.data.randomness import random_stream
 
 POINTS_PER_CODE = 1024  # k-means is fitted on a sample of this many
 CHUNK = 1 << 16

@@ -1,7 +1,5 @@
 """Item embeddings from a two-tower model with an in-batch softmax (Yi et al. 2019)."""
 
-from functools import partial
-
 import numpy as np
 import torch
 from scipy import sparse
@@ -10,9 +8,10 @@ from torch.nn import functional
 
 from klmopd_cli.data.histories import Histories
 from klmopd_cli.data.ragged import spread
-from klmopd_cli.data.shuffle import random_stream
-from klmopd_cli.engine.checkpoints import Monitor
-from klmopd_cli.engine.loop import Part, optimise
+from klmopd_cli.data.randomness import random_stream
+from klmopd_cli.engine.checkpoints import Checkpointer
+from klmopd_cli.engine.learner import Gradient, Learner, differentiate
+from klmopd_cli.engine.loop import optimise
 from klmopd_cli.spec.training import Budget
 
 DIMENSION = 32
@@ -29,9 +28,7 @@ class TwoTower(nn.Module):
         super().__init__()
         self.table = nn.Parameter(start)  # [item + 1, DIMENSION] the last row is for rare items
 
-    def loss(
-        self, items: Tensor, owner: Tensor, recency: Tensor, log_frequency: Tensor
-    ) -> dict[str, Tensor]:
+    def loss(self, items: Tensor, owner: Tensor, recency: Tensor, log_frequency: Tensor) -> Tensor:
         """`items` holds the positives, then the rows that `owner` and `recency` describe."""
         size = len(log_frequency)
         vectors = functional.embedding(items, self.table, sparse=True)
@@ -40,10 +37,12 @@ class TwoTower(nn.Module):
         duplicate = (items[:size] == items[:size, None]).fill_diagonal_(False)
         bias = torch.where(duplicate, -torch.inf, -log_frequency)
         logits = torch.addmm(bias, queries, functional.normalize(vectors[:size]).T)
-        return {"loss": functional.cross_entropy(logits, torch.arange(size))}
+        return functional.cross_entropy(logits, torch.arange(size))
 
 
-def embed_items(past: Histories, budget: Budget, seed: int, monitor: Monitor) -> np.ndarray:
+def embed_items(
+    past: Histories, budget: Budget, seed: int, checkpointer: Checkpointer
+) -> np.ndarray:
     """`[item, DIMENSION]`. It runs on the CPU, where sparse updates make any catalogue cheap."""
     size, count = len(past.vocabulary), budget.batch_size
     model = TwoTower(_spectral_start(past, seed))
@@ -51,7 +50,7 @@ def embed_items(past: Histories, budget: Budget, seed: int, monitor: Monitor) ->
     item = np.minimum(past.item, size)
     log_frequency = np.log1p(np.bincount(item[targets], minlength=size + 1), dtype=np.float32)
 
-    def parts_of(step: int) -> list[Part]:
+    def batch_of(step: int) -> tuple[Tensor, ...]:
         rows = targets[random_stream(seed, "two-tower", step).integers(len(targets), size=count)]
         # Unlike a request, this also reads the row's own basket: those are its closest kin.
         owner, context = spread(1 - rows, np.minimum(rows - past.user_start(rows), CONTEXT))
@@ -59,10 +58,13 @@ def embed_items(past: Histories, budget: Budget, seed: int, monitor: Monitor) ->
         other = item[context] != item[rows[owner]]  # a repeat teaches nothing about likeness
         recency = (other / (rows[owner] - context))[:, None].astype(np.float32)
         arrays = (item[np.concatenate([rows, context])], owner, recency, log_frequency[item[rows]])
-        return [partial(model.loss, *map(torch.from_numpy, arrays))]
+        return tuple(map(torch.from_numpy, arrays))
+
+    def gradients_of(batch: tuple[Tensor, ...]) -> tuple[Gradient]:
+        return (differentiate(model, model.loss(*batch)),)
 
     optimiser = torch.optim.SparseAdam(model.parameters(), budget.learning_rate)
-    optimise(model, optimiser, parts_of, budget.steps, monitor)
+    optimise([Learner(model, optimiser, budget.steps, checkpointer)], batch_of, gradients_of)
     return model.table.detach().numpy()[:size]
 
 

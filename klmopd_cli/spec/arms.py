@@ -12,6 +12,11 @@ def is_reference(row: str) -> bool:
     return row in ("initial", "joint-sft", *RULES) or row.startswith(TEACHER_PREFIX)
 
 
+def is_student(row: str) -> bool:
+    """Is it trained from the initial model, for all objectives?"""
+    return row == "joint-sft" or not is_reference(row)
+
+
 def is_calibrated(row: str) -> bool:
     """Does its loss read what calibration measured? Any arm may, unless it is known not to."""
     without = ("mopd", "dynamic-weights", "weight-average", "posterior-mixture", "smopd-style")

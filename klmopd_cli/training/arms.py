@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from klmopd_cli.distill.calibration import Calibration
-from klmopd_cli.distill.divergence import departure, kl, mixture, teacher_weights, weighted_sum
+from klmopd_cli.distill.divergence import kl, logit_shift, mixture, teacher_weights, weighted_sum
 
 
 @dataclass
@@ -22,8 +22,10 @@ class Rollouts:
     importance: Tensor  # [teacher] sums to 1
     # The rest is there for the arms that ask for it.
     initial: Tensor  # [request, position, token]
-    usual_departure: Tensor  # [teacher] the mean of `departure` on the initial student's rollouts
-    demand: Tensor  # [teacher, request] the objective's expected weight, over its mean
+    usual_logit_shift: (
+        Tensor  # [teacher] the mean of `logit_shift` on the initial student's rollouts
+    )
+    expected_weight: Tensor  # [teacher, request] the objective's expected weight, over its mean
     repeats: Tensor  # like `teachers`: mass added to a teacher's items under each prefix and token
     rewards: Tensor  # [teacher, history, rollout] the weight of the rows that a rollout hit
     totals: Tensor  # the arm's `statistics`, summed over the whole step
@@ -44,9 +46,10 @@ class Arm:
     loss: Callable[[Rollouts], Tensor]
     statistics: Callable[[Rollouts], Tensor] | None = None  # sums over a part's requests
     needs_initial: bool = False
-    needs_demand: bool = False
+    needs_expected_weight: bool = False
     needs_repeats: bool = False
     needs_rewards: bool = False
+    is_custom: bool = False  # a researcher's own, which may do what a CUDA graph cannot
 
 
 def kl_mopd(r: Rollouts) -> Tensor:
@@ -74,12 +77,12 @@ def posterior_mixture(r: Rollouts) -> Tensor:
     """The next-token form of one mixture over items: of the teachers, with their repeats added."""
     chosen = r.teachers.gather(3, r.tokens.expand(len(r.teachers), -1, -1)[..., None])[..., 0]
     masses = torch.logaddexp((chosen.cumsum(2) - chosen)[..., None] + r.teachers, r.repeats.log())
-    prior = r.importance[:, None] * r.demand / (1 + r.repeats[:, :, 0].sum(-1))
+    prior = r.importance[:, None] * r.expected_weight / (1 + r.repeats[:, :, 0].sum(-1))
     return kl(mixture(masses, prior[..., None]).log_softmax(-1), r.student).sum(1)
 
 
 def trust_mopd_style(r: Rollouts) -> Tensor:
-    moved = departure(r.teachers, r.initial) / r.usual_departure[:, None, None]
+    moved = logit_shift(r.teachers, r.initial) / r.usual_logit_shift[:, None, None]
     # Taking shares first keeps a high power finite.
     trust = r.importance[:, None, None] * teacher_weights(moved) ** r.gamma
     return (teacher_weights(trust) * r.reverse_kl).sum((0, 2))
@@ -108,7 +111,7 @@ DISTILLING_ARMS = {
     "forward-kl": Arm(forward_kl),
     "dynamic-weights": Arm(dynamic_weights, statistics=lambda r: r.reverse_kl.sum(1)),
     "pre-averaged": Arm(pre_averaged),
-    "posterior-mixture": Arm(posterior_mixture, needs_demand=True, needs_repeats=True),
+    "posterior-mixture": Arm(posterior_mixture, needs_expected_weight=True, needs_repeats=True),
     "smopd-style": Arm(smopd_style, statistics=_advantage_moments, needs_rewards=True),
     "trust-mopd-style": Arm(trust_mopd_style, needs_initial=True),
 }

@@ -1,142 +1,209 @@
-"""Distilling one arm, on rollouts of the student as it is at each step."""
+"""Distilling arms, each on rollouts of its own student as it is at each step.
 
-from collections.abc import Sequence
+Arms train together so that each batch is built, and encoded by the teachers, only once. Nothing
+else passes between them, so an arm ends the same in any company.
+"""
+
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
+from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from klmopd_cli.distill.calibration import Calibration
-from klmopd_cli.engine import processes, threads
-from klmopd_cli.engine.checkpoints import Monitor
-from klmopd_cli.engine.loop import Curve, Part, adam, optimise
-from klmopd_cli.models.recommender import Recommender
+from klmopd_cli.engine import distributed, threads
+from klmopd_cli.engine.checkpoints import Checkpointer
+from klmopd_cli.engine.learner import Curve, Gradient, Learner, adam, differentiate, summed
+from klmopd_cli.engine.loop import optimise
+from klmopd_cli.models.recommender import Encoded, Recommender
 from klmopd_cli.spec.training import ArmSpec
 from klmopd_cli.training.arms import Arm, Rollouts
-from klmopd_cli.training.demand import Baskets, fit_demand
-from klmopd_cli.training.repeats import Repeats
-from klmopd_cli.training.rollouts import roll_out
-from klmopd_cli.training.setting import Setting
-
-PASSES = 2  # over the middle window, at least, before a history is drawn twice in a step
-MIN_HISTORIES = 128  # in a step
+from klmopd_cli.training.context import TrainContext
+from klmopd_cli.training.distillation_batches import DistillationBatches, RolloutBatch
+from klmopd_cli.training.further_arms.baskets import Baskets
+from klmopd_cli.training.further_arms.expected_weight import fit_expected_weight
+from klmopd_cli.training.further_arms.repeats import Repeats
+from klmopd_cli.training.rollouts import sample_ids
 
 
 @dataclass(frozen=True)
-class Faculty:
-    """All that is frozen while a student learns."""
-
+class FrozenModels:
     initial: Recommender
     teachers: Sequence[Recommender]
-    names: Sequence[str]
+    names: Sequence[str]  # of the teachers' objectives
     calibration: Calibration
-    usual_departure: Tensor
+    usual_logit_shift: Tensor
 
 
-def kl_quantities(reverse_kl: Tensor, names: Sequence[str]) -> dict[str, Tensor]:
-    """`[teacher, position]` under the names of `curves.csv`."""
-    quantities = {}
-    for name, positions, total in zip(names, reverse_kl, reverse_kl.sum(1), strict=True):
-        quantities[f"kl/{name}"] = total
-        quantities |= {f"kl/{name}/{place}": value for place, value in enumerate(positions, 1)}
-    return quantities
+class Student(NamedTuple):
+    model: Recommender
+    arm: Arm
+    settings: ArmSpec
+    checkpointer: Checkpointer
+
+
+class _Encodings(NamedTuple):
+    inputs: RolloutBatch
+    frozen: list[Encoded]  # by the teachers, then by the initial student if the arms need it
+
+
+def sharing_key(arm: Arm, settings: ArmSpec) -> Hashable:
+    """Arms with equal keys can train together, and their steps cost the same."""
+    needs = (arm.needs_initial, arm.needs_expected_weight, arm.needs_repeats, arm.needs_rewards)
+    alone = arm.loss if arm.is_custom else None  # so that its errors stop no other arm
+    return settings.steps, settings.batch_size, settings.rollouts, needs, alone
+
+
+def kl_quantities(names: Sequence[str], levels: int) -> list[str]:
+    """What `curves.csv` calls the entries of `kl_values`."""
+    by_level = (f"kl/{name}/{level}" for name in names for level in range(1, levels + 1))
+    return [*(f"kl/{name}" for name in names), *by_level]
+
+
+def kl_values(reverse_kl: Tensor) -> Tensor:
+    """From `[teacher, level]`."""
+    return torch.cat([reverse_kl.sum(1), reverse_kl.flatten()])
 
 
 class Distillation:
+    """The students must have one `sharing_key`."""
+
     def __init__(
-        self,
-        student: Recommender,
-        faculty: Faculty,
-        arm: Arm,
-        setting: Setting,
-        settings: ArmSpec,
+        self, students: Sequence[Student], frozen: FrozenModels, context: TrainContext
     ) -> None:
-        self._student, self._faculty, self._arm = student, faculty, arm
-        self._setting, self._budget = setting, settings.budget
-        self._gamma, self._group = settings.gamma or 1.0, settings.rollouts or 1
-        self._at_once = setting.at_once(self._budget.batch_size)
-        # A history that is due many times is drawn several times in a row, and encoded once.
-        due = self._budget.requests // len(setting.middle_requests)
-        self._draws = min(max(due // PASSES, 1), max(self._budget.batch_size // MIN_HISTORIES, 1))
-        self._shuffle = setting.shuffle(np.repeat(setting.middle_requests, self._draws), "distill")
-        self._demand = fit_demand(faculty.teachers, setting) if arm.needs_demand else None
+        self._students, self._context, self._prior = students, context, context.factory.prior
+        self._arm, settings = students[0].arm, students[0].settings
+        self._names, self._budget = frozen.names, settings.budget
+        self._rollouts = settings.rollouts or 1
+        self._frozen = list(frozen.teachers)
+        if self._arm.needs_initial:
+            self._frozen.append(frozen.initial)
+        self._expected_weight, self._repeats = None, None
+        if self._arm.needs_expected_weight:
+            self._expected_weight = fit_expected_weight(frozen.teachers, context)
         # Teachers that copy have learned their repeats already.
-        lacks_repeats = arm.needs_repeats and not setting.blueprint.spec.copy_history
-        self._repeats = Repeats(faculty.teachers, setting) if lacks_repeats else None
-        self._baskets = Baskets(setting) if arm.needs_rewards else None
-        device = setting.batcher.device
-        self._calibration = Calibration(
-            *(value.float().to(device) for value in vars(faculty.calibration).values())
+        if self._arm.needs_repeats and not context.factory.spec.copy_history:
+            self._repeats = Repeats(frozen.teachers, context)
+        baskets = Baskets(context) if self._arm.needs_rewards else None
+        self.batch_of = DistillationBatches(
+            context, self._budget, self._rollouts, self._repeats, baskets
         )
-        self._importance = setting.batcher.tensor(setting.importance.astype(np.float32))
-        self._usual_departure = faculty.usual_departure.float().to(device)
+        self._calibration = Calibration(
+            *(value.float().to(context.device) for value in vars(frozen.calibration).values())
+        )
+        self._importance = torch.from_numpy(context.importance).float().to(context.device)
+        self._usual_logit_shift = frozen.usual_logit_shift.float().to(context.device)
+        self._absent = torch.empty(0, device=context.device)
 
-    def run(self, monitor: Monitor) -> Curve:
-        # Without dropout: the rollouts must come from the student that will be served.
-        optimiser = adam(self._student.eval(), self._budget.learning_rate)
-        steps = self._budget.steps
-        return optimise(self._student, optimiser, self.parts_of, steps, monitor, self._at_once)
+    def run(self) -> list[Curve]:
+        logged = kl_quantities(self._names, self._prior.trie.levels)
+        learners = []
+        for model, _, settings, checkpointer in self._students:
+            # Without dropout: the rollouts must come from the student that will be served.
+            optimiser = adam(model.eval(), settings.budget.learning_rate)
+            learners.append(Learner(model, optimiser, self._budget.steps, checkpointer, logged))
+        return optimise(
+            learners,
+            self.batch_of,
+            self.gradients_of,
+            side_by_side=self._context.side_by_side,
+            capture=not self._arm.is_custom,
+        )
 
-    def parts_of(self, step: int) -> list[Part]:
-        stream, salt = self._setting.start_step("distill", step)
-        requests = self._shuffle.take(step, self._budget.batch_size) // self._draws
-        shape = (len(requests), self._group, self._setting.blueprint.shape.levels)
-        noise = stream.random(shape, dtype=np.float32)
-        shares = list(self._setting.shares(len(requests), self._at_once, self._group))
-        samplers = [
-            partial(self._roll_out, requests[part], noise[part], salt) for part, _ in shares
-        ]
-        kept: list[Rollouts] = []
-        totals = None
-        if statistics := self._arm.statistics:
-            # The whole step's statistics are needed before any gradient. Where its rollouts do
-            # not fit in memory together, they are sampled twice.
-            if len(shares) == self._at_once:
-                kept = list(threads.run(samplers, self._at_once))
-            with torch.no_grad():
-                # On a copy, so that nothing is cached without its gradient.
-                drawn = kept or threads.run(samplers, self._at_once)
-                sums = [statistics(replace(r)) * n for r, (_, n) in zip(drawn, shares, strict=True)]
-            totals = processes.total(torch.stack(sums).sum(0))
+    def gradients_of(self, step: tuple[RolloutBatch, ...]) -> tuple[Gradient, ...]:
+        """For each student. The micro-batches are taken in chunks that fit in memory."""
+        size = self._context.max_queries // self._context.micro_batch_size
+        chunks = [step[start : start + size] for start in range(0, len(step), size)]
+        totals: Sequence[Tensor | None] = [None] * len(self._students)
+        if len(chunks) > 1:
+            # A step's statistics are needed before any gradient, so its IDs are sampled twice.
+            totals = [self._statistics_ahead(student, chunks) for student in self._students]
 
-        def quantities(index: int) -> dict[str, Tensor]:
-            rollouts = kept[index] if kept else samplers[index]()
+        def of_chunk(chunk: tuple[RolloutBatch, ...]) -> tuple[Gradient, ...]:
+            encodings = list(threads.side_by_side(self._encode_frozen, chunk))
+            pairs = list(zip(self._students, totals, strict=True))
+            return tuple(threads.side_by_side(lambda pair: self._gradient(*pair, encodings), pairs))
+
+        return reduce(
+            lambda a, b: tuple(map(summed, zip(a, b, strict=True))), map(of_chunk, chunks)
+        )
+
+    @torch.no_grad()
+    def _encode_frozen(self, inputs: RolloutBatch) -> _Encodings:
+        return _Encodings(inputs, [each.encode(self._prior, inputs.batch) for each in self._frozen])
+
+    def _gradient(
+        self, student: Student, totals: Tensor | None, encodings: list[_Encodings]
+    ) -> Gradient:
+        """Without `totals`, `encodings` must be all of the step's."""
+        roll_out, kept = partial(self._roll_out, student), None
+        if student.arm.statistics and totals is None:
+            kept = list(threads.side_by_side(roll_out, encodings))
+            inputs = (each.inputs for each in encodings)
+            totals = _sum_statistics(student.arm, zip(kept, inputs, strict=True))
+
+        def of_micro_batch(index: int) -> Gradient:
+            rollouts = kept[index] if kept else roll_out(encodings[index])
             if totals is not None:
                 rollouts.totals = totals
-            share = shares[index][1] / (len(requests) * self._group)
-            loss = self._arm.loss(rollouts).sum() * share
+            share = encodings[index].inputs.weight / (self._budget.batch_size * self._rollouts)
+            loss = student.arm.loss(rollouts).sum() * share
             distances = rollouts.reverse_kl.detach().sum(1) * share
-            return {"loss": loss} | kl_quantities(distances, self._faculty.names)
+            return differentiate(student.model, loss, kl_values(distances))
 
-        return [partial(quantities, index) for index in range(len(shares))]
+        return summed(threads.side_by_side(of_micro_batch, range(len(encodings))))
 
-    def _roll_out(self, requests: np.ndarray, noise: np.ndarray, salt: int) -> Rollouts:
-        setting, faculty, count = self._setting, self._faculty, len(self._faculty.teachers)
-        requests = np.repeat(requests, self._group)
-        rows = setting.middle_requests[requests]
-        sampled = roll_out(
-            self._student,
-            [*faculty.teachers, *[faculty.initial] * self._arm.needs_initial],
-            setting.blueprint.catalogue,
-            setting.batcher.for_rollouts(rows, salt),
-            setting.batcher.tensor(noise.reshape(len(requests), -1)),
-        )
-        summaries = torch.cat(sampled.summaries[:count], dim=1)
-        absent, nothing = sampled.tokens.new_empty(0), sampled.others.new_zeros(1, 1, 1, 1)
-        rewards = self._baskets.rewards(requests, sampled.items) if self._baskets else None
-        return Rollouts(
-            student=sampled.sampler,
-            teachers=sampled.others[:count],
-            tokens=sampled.tokens,
+    @torch.no_grad()
+    def _statistics_ahead(
+        self, student: Student, chunks: Sequence[Sequence[RolloutBatch]]
+    ) -> Tensor | None:
+        if student.arm.statistics is None:
+            return None
+
+        def roll_out(inputs: RolloutBatch) -> tuple[Rollouts, RolloutBatch]:
+            return self._roll_out(student, self._encode_frozen(inputs)), inputs
+
+        parts = (each for chunk in chunks for each in threads.side_by_side(roll_out, chunk))
+        return _sum_statistics(student.arm, parts)
+
+    def _roll_out(self, student: Student, encodings: _Encodings) -> Rollouts:
+        (inputs, frozen), count = encodings, len(self._names)
+        encoded = student.model.encode(self._prior, inputs.batch)
+        ids, beams = sample_ids(student.model, self._prior, encoded, inputs.noise)
+        with torch.no_grad():
+            readers = zip(self._frozen, frozen, strict=True)
+            theirs = torch.stack([model.next_token_log_probs(own, ids) for model, own in readers])
+        rollouts = Rollouts(
+            student=student.model.next_token_log_probs(encoded, ids),
+            teachers=theirs[:count],
+            tokens=ids.tokens,
             calibration=self._calibration,
             importance=self._importance,
-            initial=sampled.others[-1] if self._arm.needs_initial else absent,
-            usual_departure=self._usual_departure,
-            demand=self._demand(summaries).exp().T if self._demand else absent,
-            repeats=self._repeats.masses(rows, sampled.tokens) if self._repeats else nothing,
-            rewards=absent if rewards is None else rewards.view(count, -1, self._group),
-            totals=absent,
-            gamma=self._gamma,
+            initial=theirs[-1] if self._arm.needs_initial else self._absent,
+            usual_logit_shift=self._usual_logit_shift,
+            expected_weight=self._absent,
+            repeats=theirs.new_zeros(1, 1, 1, 1),
+            rewards=self._absent,
+            totals=self._absent,
+            gamma=student.settings.gamma or 1.0,
         )
+        if self._expected_weight:
+            summaries = torch.cat([own.history.summary.float() for own in frozen[:count]], dim=1)
+            rollouts.expected_weight = self._expected_weight(summaries).exp().T
+        if self._repeats and inputs.history_items:
+            rollouts.repeats = self._repeats.masses(inputs.history_items, ids.tokens)
+        if inputs.basket_rows:
+            rewards = inputs.basket_rows.rewards(beams.items()[:, 0])
+            rollouts.rewards = rewards.reshape(count, -1, self._rollouts)
+        return rollouts
+
+
+@torch.no_grad()
+def _sum_statistics(arm: Arm, parts: Iterable[tuple[Rollouts, RolloutBatch]]) -> Tensor | None:
+    if arm.statistics is None:
+        return None
+    # On a copy, so that nothing is cached without its gradient.
+    sums = [arm.statistics(replace(rollouts)) * inputs.weight for rollouts, inputs in parts]
+    return distributed.all_reduce(torch.stack(sums).sum(0))

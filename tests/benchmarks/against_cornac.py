@@ -1,10 +1,11 @@
 """Times klmopd beside Cornac's TIGER, at equal size and on the same histories and IDs.
 
     pip install -e '.[benchmark]'
-    python tests/benchmarks/against_cornac.py experiments/taobao.yaml [--quality 10]
+    python -m tests.benchmarks.against_cornac experiments/taobao.yaml [--quality 10]
 
 Both sides have width 64, 2 + 2 layers, 4 heads of 16, IDs of 4 x 64, history 50 and beam 50.
-Each keeps its own batch sizes. Neither uses dropout in distillation or search.
+Each keeps its own batch sizes. No history is drawn twice in a step.
+Neither uses dropout in distillation or search.
 """
 
 import argparse
@@ -15,18 +16,17 @@ from timeit import repeat
 
 import pandas as pd
 import torch
-from cornac_side import Cornac
-from our_side import Ours
 
 from klmopd_cli.engine.devices import choose_device, describe_device, tune_host
+from tests.benchmarks.cornac_side import Cornac
+from tests.benchmarks.our_side import COMPACT, SIZE, TIGER, Ours
 
 STAGES = {"pretrain": "pretraining", "distill": "distillation", "evaluate": "search"}
-COMPACT = {"model.backbone": "compact", "model.feed_forward": 128, "model.dropout": 0}
-TIGER = {"model.backbone": "tiger", "model.feed_forward": 512, "model.dropout": 0.1}
 NO_COPYING = {"model.copy_history": "false"}
 PROBE = {"evaluation.max_requests": 400}
 LEGEND = """\
-Rates are target rows a second in pretraining, and histories a second otherwise.
+Rates are target rows a second in pretraining, and histories a second otherwise. They are those of
+each arm and each model in `ablate`, where arms share batches and the teachers' encodings.
 cornac:  random batches, padded to 50 rows as Cornac pads them.
 similar: batches of similar lengths, padded to their longest (in search, not padded).
 GFLOP/s: of our matrix products, padding included, counted on two steps.
@@ -43,9 +43,9 @@ def matmul_rate(device):
 def compare_rates(spec_file, out, device, seconds, peak):
     rows = []
     for settings in (COMPACT, TIGER | NO_COPYING):
-        ours = Ours(spec_file, settings | PROBE, out, device)
+        ours = Ours(spec_file, SIZE | settings | PROBE, out, device)
         flops, rates = ours.probe(count_flops=True), ours.rates(seconds)
-        cornac, model = Cornac(ours.ground, ours.setting), ours.ground.spec.model
+        cornac, model = Cornac(ours.ground, ours.context), ours.ground.spec.model
         for stage, label in STAGES.items():
             rate, (plain, similar) = rates[stage], cornac.rates(stage, seconds)
             rows.append(
@@ -70,11 +70,11 @@ def compare_rates(spec_file, out, device, seconds, peak):
 def compare_quality(spec_file, out, device, minutes, requests):
     """Both train on the pretraining window. They share the IDs, whose time counts for neither."""
     sample = {"evaluation.max_requests": requests, "evaluation.cutoffs": "[20]"}
-    ours = Ours(spec_file, COMPACT | NO_COPYING | sample, out, device)
-    cornac = Cornac(ours.ground, ours.setting)
+    ours = Ours(spec_file, SIZE | COMPACT | NO_COPYING | sample, out, device)
+    cornac = Cornac(ours.ground, ours.context)
     allowed, rows = cornac.train_for(minutes * 60)
     target = cornac.joint_recall(20)
-    print(f"\nJoint Recall@20 on {len(ours.ground.exam.ends):,} requests")
+    print(f"\nJoint Recall@20 on {len(ours.ground.eval_set.ends):,} requests")
     print(f"Cornac, {rows:,} rows in {allowed:.1f} s: {target:.4f}", flush=True)
     for rung in count():
         steps = round(8 * 1.5**rung)

@@ -21,14 +21,14 @@ QUANTILES = 5  # at least
 
 
 class Cornac:
-    def __init__(self, ground, setting):
+    def __init__(self, ground, context):
         """At the size of `ground.spec`."""
-        self.ground, self.setting, self.device = ground, setting, ground.device
-        self.codes, size = setting.blueprint.codes, ground.spec.model
+        self.ground, self.context, self.device = ground, context, context.device
+        self.codes, size = context.factory.codes, ground.spec.model
         self.random = np.random.default_rng(0)
         torch.manual_seed(0)
         self.model = TIGERSeq2Seq(
-            [setting.blueprint.codebook_size] * self.codes.shape[1],
+            [context.factory.codebook_size] * self.codes.shape[1],
             d_model=size.width,
             d_ff=size.feed_forward,
             num_heads=size.heads,
@@ -74,14 +74,14 @@ class Cornac:
         loss.item()  # as `fit` does. It also makes a GPU's time count
 
     def pretrain(self, rows, trim):
-        past = self.setting.past
+        past = self.context.past
         targets = self.tensor(self.codes[past.item[rows]]).long()
         self.descend(self.model.train()(*self.inputs(past, rows, trim), targets))
 
     def distill(self, rows, trim):
         """Sample an ID of a real item, then descend the reverse KL to each teacher along it."""
-        tokens, mask = self.inputs(self.setting.past, rows, trim)
-        student, trie = self.model.eval(), self.setting.blueprint.catalogue.trie
+        tokens, mask = self.inputs(self.context.past, rows, trim)
+        student, trie = self.model.eval(), self.context.factory.prior.trie
         encoded = student.encode_history(tokens, mask)
         sampled, node = tokens[:, :0], torch.full_like(tokens[:, 0], ROOT)
 
@@ -104,23 +104,23 @@ class Cornac:
         """Each row's list of items. Cornac searches one history at a time."""
         model, beam, lists = self.model.eval(), self.ground.spec.evaluation.beam, []
         for row in rows[:, None]:
-            inputs = self.inputs(self.ground.exam.histories, row, trim)
+            inputs = self.inputs(self.ground.eval_set.histories, row, trim)
             codes, _ = model.generate_beam(*inputs, beam, self.children)
             lists.append([self.item_of[code] for code in codes])
         return lists
 
     def exam_requests(self):
         """The first row of each scored request."""
-        exam = self.ground.exam
-        return exam.rows[np.unique(exam.request, return_index=True)[1]]
+        eval_set = self.ground.eval_set
+        return eval_set.rows[np.unique(eval_set.request, return_index=True)[1]]
 
     def rates(self, stage, seconds):
         """Requests a second: in random batches, and in batches of similar lengths."""
-        past, size = self.setting.past, DEFAULTS.batch_size
+        past, size = self.context.past, DEFAULTS.batch_size
         work, histories, rows, size = {
-            "pretrain": (self.pretrain, past, self.setting.rows(middle=False), size),
-            "distill": (self.distill, past, self.setting.middle_requests, size),
-            "evaluate": (self.search, self.ground.exam.histories, self.exam_requests(), 1),
+            "pretrain": (self.pretrain, past, self.context.rows(middle=False), size),
+            "distill": (self.distill, past, self.context.middle_requests, size),
+            "evaluate": (self.search, self.ground.eval_set.histories, self.exam_requests(), 1),
         }[stage]
 
         work(rows[:8], trim=False)  # warms up
@@ -137,15 +137,15 @@ class Cornac:
             yield from np.split(self.random.permutation(rows), range(size, len(rows), size))
 
     def train_for(self, seconds):
-        batches = self.random_batches(self.setting.rows(middle=False), DEFAULTS.batch_size)
+        batches = self.random_batches(self.context.rows(middle=False), DEFAULTS.batch_size)
         return _timed(self.pretrain, batches, seconds, trim=False)
 
     def joint_recall(self, cutoff):
-        exam, lists = self.ground.exam, self.search(self.exam_requests(), trim=True)
-        targets = zip(exam.request, exam.histories.item[exam.rows], strict=True)
+        eval_set, lists = self.ground.eval_set, self.search(self.exam_requests(), trim=True)
+        targets = zip(eval_set.request, eval_set.histories.item[eval_set.rows], strict=True)
         rank = [lists[r].index(item) + 1 if item in lists[r] else 0 for r, item in targets]
         importance = dict(zip(self.ground.spec.objectives, self.ground.importance, strict=True))
-        rows = metric_rows(np.array(rank), exam.weight, exam.is_new, importance, [cutoff])
+        rows = metric_rows(np.array(rank), eval_set.weight, eval_set.is_new, importance, [cutoff])
         return next(value for *key, value in rows if key == ["joint", "recall", cutoff])
 
 

@@ -61,11 +61,17 @@ def measure(arguments, folder):
     ) / 1e9
 
 
+def write_generated_log(folder, scale=1):
+    """`log.csv`, so many times the usual size."""
+    sizes = [f"--{key}={int(n * scale)}" for key, n in USUAL.items()]
+    generator = Path(__file__).with_name("large_log.py")
+    subprocess.run([sys.executable, generator, folder / "log.csv", *sizes], check=True)
+
+
 def time_commands(scale, spec):
     with TemporaryDirectory() as name:
-        folder, sizes = Path(name), [f"--{key}={int(n * scale)}" for key, n in USUAL.items()]
-        generator = Path(__file__).with_name("large_log.py")
-        subprocess.run([sys.executable, generator, folder / "log.csv", *sizes], check=True)
+        folder = Path(name)
+        write_generated_log(folder, scale)
         with (folder / "log.csv").open("rb") as log:
             (folder / "today.csv").write_bytes(b"".join(islice(log, 10_000)))
         (folder / "log.yaml").write_text(spec)

@@ -2,25 +2,30 @@
 
 import subprocess
 import sys
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from unittest import mock
 
 import pandas as pd
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
+from klmopd_cli.engine import threads
+from klmopd_cli.models import kernels
 from klmopd_cli.runs.audience import Audience
 from klmopd_cli.runs.ground import Ground
 from klmopd_cli.runs.stages import Stages
 from klmopd_cli.runs.store import Store
+from klmopd_cli.spec.arms import MAIN_ARMS
 from klmopd_cli.spec.loading import load_spec
 
 ARM = "kl-mopd"
 # They differ, so that no run takes another's stage, and its time, from the store.
 COUNTED_STEPS, TIMED_STEPS, LEAST_STEPS = 2, 3, 4
-SEARCHED_MODELS = 5  # the arm, the initial model, joint-sft and two teachers
+SCORED_MODELS = 9  # five arms, the initial model, joint-sft and two teachers
 SIZE = {
     "tokenizer.levels": 4,
     "tokenizer.codebook_size": 64,
@@ -32,6 +37,8 @@ SIZE = {
     "model.max_history": 50,
     "evaluation.beam": 50,
 }
+COMPACT = {"model.backbone": "compact", "model.feed_forward": 128, "model.dropout": 0}
+TIGER = {"model.backbone": "tiger", "model.feed_forward": 512, "model.dropout": 0.1}
 # The stages that are not measured only have to run.
 BRIEF = {"teachers.steps": 2, "calibration.requests": 256, "distill.steps": 1}
 
@@ -44,23 +51,25 @@ class Ours:
     device: torch.device
 
     def _overrides(self, settings):
-        return [
-            f"{key}={value}" for key, value in (SIZE | BRIEF | self.settings | settings).items()
-        ]
+        return [f"{key}={value}" for key, value in (BRIEF | self.settings | settings).items()]
 
     @cached_property
     def ground(self):
         spec = load_spec(self.spec_file, self._overrides({}))
-        return Ground(spec, Store(self.out, Audience()), self.device, final=False)
+        return Ground(spec, Store(self.out, Audience()), final=False)
 
     @cached_property
-    def setting(self):
+    def context(self):
         """The histories and IDs of seed 0. The command finds the same IDs in the store."""
-        return Stages(self.ground, 0).setting
+        return self.stages().context
 
-    def train(self, name, settings):
-        """Runs `klmopd train`, and returns the experiment's folder."""
-        command = [sys.executable, "-m", "klmopd_cli", "train", self.spec_file, "--quiet"]
+    def stages(self):
+        store = Store(self.out, Audience())
+        return Stages(self.ground, self.ground.item_statistics(store), store, self.device, 0)
+
+    def run(self, command, name, settings):
+        """Runs a command of klmopd, and returns the experiment's folder."""
+        command = [sys.executable, "-m", "klmopd_cli", command, self.spec_file, "--quiet"]
         command += ["--seed=0", f"--out={self.out}", f"--device={self.device}"]
         command += [f"--set={each}" for each in self._overrides(settings | {"name": name})]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
@@ -68,33 +77,37 @@ class Ours:
 
     def probe(self, count_flops):
         """Per request of a few steps in this process: each stage's FLOPs, or its seconds."""
-        stages, costs = Stages(self.ground, 0), {}
+        stages, costs = self.stages(), {}
         steps = COUNTED_STEPS if count_flops else TIMED_STEPS
         shortened = {
             name: getattr(stages.spec, name).model_copy(update={"steps": steps})
             for name in ("pretrain", "distill")
         }
         stages.spec = stages.spec.model_copy(update=shortened)
-        work = {
-            "pretrain": lambda: stages.initial,
-            "calibrate": lambda: stages.discrepancies,  # so that distillation is measured alone
-            "distill": lambda: stages.model(ARM),
-            "evaluate": lambda: stages.ranks("initial", stages.initial),
-        }
-        _ = stages.setting  # nor do the IDs belong to pretraining
-        for stage, run in work.items():
+        _ = stages.context  # the IDs do not belong to pretraining
+
+        def measured(stage, work):
+            """`work` gives stage outputs by name."""
             counter = FlopCounterMode(display=False, custom_mapping={torch.ops.aten.addmm_: _addmm})
-            if count_flops:
-                # The counter does not see into the CPU's fused attention.
-                cores = torch.get_num_threads()
-                torch.set_num_threads(1)  # nor into other threads
-                with counter, sdpa_kernel(SDPBackend.MATH):
-                    facts = run().facts
-                torch.set_num_threads(cores)
-            else:
-                facts = run().facts
-            cost = counter.get_total_flops() if count_flops else facts["seconds"]
-            costs[stage] = cost / facts["requests"]
+            with ExitStack() as stack:
+                # The counter sees into neither other threads, nor oneDNN, nor fused attention.
+                stack.enter_context(
+                    threads.one_core_per_task(1 if count_flops else threads.cores())
+                )
+                if count_flops:
+                    stack.enter_context(mock.patch.object(kernels, "USE_ONEDNN", False))
+                    stack.enter_context(sdpa_kernel(SDPBackend.MATH))
+                    stack.enter_context(counter)
+                outputs = work()
+            facts = pd.DataFrame(each.facts for each in outputs.values())
+            cost = counter.get_total_flops() if count_flops else facts["seconds"].sum()
+            costs[stage] = cost / facts["requests"].sum()
+            return outputs
+
+        models = measured("pretrain", lambda: {"initial": stages.pretrain()})
+        shared = stages.calibrate(models["initial"], stages.train_teachers(models["initial"]))
+        measured("distill", lambda: stages.distill(shared, MAIN_ARMS, {}))
+        measured("evaluate", lambda: stages.evaluate(models, self.ground.eval_set))
         return costs
 
     def rates(self, seconds):
@@ -106,16 +119,18 @@ class Ours:
             )
             for stage in ("pretrain", "distill")
         }
-        requests = round(seconds / cost["evaluate"] / SEARCHED_MODELS)
+        once_each = 3 * len(self.context.middle_requests) // spec.distill.batch_size
+        settings["distill.steps"] = min(settings["distill.steps"], once_each)
+        requests = round(seconds / cost["evaluate"] / SCORED_MODELS)
         settings["evaluation.max_requests"] = max(requests, spec.evaluation.max_requests)
-        timings = pd.read_csv(self.train(spec.model.backbone, settings) / "timings.csv")
+        timings = pd.read_csv(self.run("ablate", spec.model.backbone, settings) / "timings.csv")
         timings = timings.query("stage != 'distill' or arm == @ARM")
         totals = timings.groupby("stage")[["requests", "seconds"]].sum()
         return totals["requests"] / totals["seconds"]
 
     def pretrained(self, steps):
         """The seconds of pretraining, and the joint Recall@20 of the initial model."""
-        folder = self.train(f"steps-{steps}", {"pretrain.steps": steps})
+        folder = self.run("train", f"steps-{steps}", {"pretrain.steps": steps})
         timings, metrics = (pd.read_csv(folder / f"{name}.csv") for name in ("timings", "metrics"))
         wanted = "arm == 'initial' and objective == 'joint' and metric == 'recall' and k == 20"
         seconds = timings.query("stage == 'pretrain'")["seconds"]

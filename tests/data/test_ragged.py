@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from klmopd_cli.data.shuffle import Shuffle, random_stream
 
 from klmopd_cli.data import ragged
-from klmopd_cli.data.shuffle import Shuffle, random_stream
 from tests.tiny import quick
 
 PAIRS = st.lists(st.tuples(st.integers(0, 3), st.integers(0, 3)), max_size=30)

@@ -14,7 +14,7 @@ PAST = [row for row in tiny.ROWS if row.hour < tiny.TEST]
 
 
 def measured(rows):
-    past = Histories(tiny.log_of(rows), tiny.shop().blueprint.vocabulary)
+    past = Histories(tiny.log_of(rows), tiny.shop().factory.vocabulary)
     return measure_items(past, with_neighbours=True)
 
 
@@ -39,10 +39,10 @@ def test_a_training_batch_is_the_same_whatever_its_target():
     for target in shop.setting.rows(middle=True)[::6]:
         later = [r._replace(item="i00") if r.hour >= rows[target].hour else r for r in rows]
         other = Histories(tiny.log_of(later), histories.vocabulary)
-        blueprint = replace(shop.blueprint, statistics=measured(later))
+        factory = replace(shop.factory, statistics=measured(later))
         before, after = (
             vars(batcher.for_targets(np.array([target]), salt=1)) | {"targets": None}
-            for batcher in (shop.setting.batcher, blueprint.batcher(other))
+            for batcher in (shop.setting.batcher, factory.batcher(other))
         )
         assert_close(after, before, rtol=0, atol=0)
 

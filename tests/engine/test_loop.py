@@ -1,23 +1,24 @@
 import math
 
 import pytest
-import torch
 from torch import nn
 
-from klmopd_cli.engine.checkpoints import Monitor
-from klmopd_cli.engine.loop import adam, optimise
+from klmopd_cli.engine.checkpoints import Checkpointer
+from klmopd_cli.engine.learner import Learner, adam, differentiate, summed
+from klmopd_cli.engine.loop import optimise
 from klmopd_cli.errors import RunError
 from tests.tiny import QUIET, Stopping
 
 
-def run(loss_at, steps, monitor=QUIET):
+def run(loss_at, steps, checkpointer=QUIET):
     model = nn.Linear(1, 1, bias=False)
     nn.init.zeros_(model.weight)
 
-    def parts_of(step):
-        return [lambda: {"loss": loss_at(step, model.weight.sum())}]
+    def gradients_of(step):
+        return (differentiate(model, loss_at(step, model.weight.sum())),)
 
-    return model, optimise(model, adam(model, 0.1), parts_of, steps, monitor)
+    learner = Learner(model, adam(model, 0.1), steps, checkpointer)
+    return model, optimise([learner], lambda step: step, gradients_of)[0]
 
 
 @pytest.mark.parametrize("steps", [1, 7, 45])
@@ -46,23 +47,34 @@ def test_the_shortest_runs_still_move_the_weights(steps):
 @pytest.mark.parametrize("steps", [5, 10**6])
 def test_a_loss_that_is_not_finite_stops_the_run_naming_stage_and_step(broken, steps):
     with pytest.raises(RunError, match=r"seed 0, pretraining: .* at step 5;"):
-        run(lambda i, w: broken(w) if i == 4 else w, steps, Monitor("seed 0, pretraining"))
+        run(lambda i, w: broken(w) if i == 4 else w, steps, Checkpointer("seed 0, pretraining"))
 
 
 def test_no_checkpoint_is_taken_after_the_loss_turned_nan():
-    monitor = Stopping(7)
+    checkpointer = Stopping(7)
     with pytest.raises(RunError, match="at step 3;"):
-        run(lambda step, weight: weight * (math.nan if step == 2 else 1), 20, monitor)
-    assert monitor.saved is None
+        run(lambda step, weight: weight * (math.nan if step == 2 else 1), 20, checkpointer)
+    assert checkpointer.saved is None
 
 
 def test_each_step_sums_the_gradients_of_its_own_parts_alone():
     model, gradients = nn.Linear(1, 1, bias=False), []
     optimiser = adam(model, 0.1)
     optimiser.register_step_pre_hook(lambda *_: gradients.append(model.weight.grad.item()))
-    parts = [
-        lambda: {"loss": model.weight.sum() / 8},
-        lambda: {"loss": model(torch.ones(1))[0] / 4},
-    ]
-    optimise(model, optimiser, lambda _: parts, 2, QUIET)
+
+    def gradients_of(divisors):
+        return (summed(differentiate(model, model.weight.sum() / each) for each in divisors),)
+
+    optimise([Learner(model, optimiser, 2, QUIET)], lambda _: (8, 4), gradients_of)
     assert gradients == [1 / 8 + 1 / 4] * 2
+
+
+def test_a_long_gradient_is_clipped_to_norm_one():
+    model, gradients = nn.Linear(1, 1), []
+    optimiser = adam(model, 0.1)
+    optimiser.register_step_pre_hook(
+        lambda *_: gradients.extend(each.grad.item() for each in model.parameters())
+    )
+    gradient = differentiate(model, 3 * model.weight.sum() + 4 * model.bias.sum())
+    Learner(model, optimiser, 1, QUIET).update(gradient)
+    assert gradients == pytest.approx([3 / 5, 4 / 5])

@@ -1,42 +1,46 @@
 import threading
-from contextlib import contextmanager
 
 import pytest
 import torch
 
 from klmopd_cli.engine import threads
-from klmopd_cli.training import setting
+from klmopd_cli.training import context
 from tests.engine.workload import TASKS, result
 
 
-@contextmanager
-def two_cores():
-    before = torch.get_num_threads()
-    torch.set_num_threads(2)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
-
-
-def test_jobs_run_side_by_side_in_the_caller_s_gradient_mode_and_come_back_in_order():
+def test_tasks_run_side_by_side_in_the_caller_s_gradient_mode_and_come_back_in_order():
     meeting = threading.Barrier(2, timeout=60)
 
-    def job(number):
+    def task(number):
         meeting.wait()
-        return number, torch.is_grad_enabled()
+        return number, torch.is_grad_enabled(), torch.get_num_threads()
 
-    with torch.no_grad():
-        results = list(threads.run([lambda n=n: job(n) for n in range(4)], at_once=2))
-    assert results == [(0, False), (1, False), (2, False), (3, False)]
+    with torch.no_grad(), threads.one_core_per_task(2):
+        results = list(threads.side_by_side(task, range(4)))
+    assert results == [(number, False, 1) for number in range(4)]
+
+
+def test_tasks_can_have_tasks_of_their_own():
+    def total(count):
+        return sum(threads.side_by_side(lambda number: number, range(count)))
+
+    with threads.one_core_per_task(2):
+        assert list(threads.side_by_side(total, range(2, 7))) == [1, 3, 6, 10, 15]
+
+
+def test_only_a_few_results_are_made_ahead():
+    made = []
+    results = threads.ahead(made.append, range(100), workers=2)
+    next(results)
+    results.close()
+    assert 1 <= len(made) <= 3
 
 
 @pytest.mark.parametrize("task", TASKS)
-def test_two_threads_give_the_result_of_one_and_repeat_exactly(task, monkeypatch):
-    monkeypatch.setattr(setting, "SPLIT_FROM", 2)
-    alone = result(task, "unequal")
-    with two_cores():
-        assert threads.count(torch.device("cpu")) == 2
-        first, second = result(task, "unequal"), result(task, "unequal")
-    torch.testing.assert_close(first, alone, rtol=1e-4, atol=1e-5)
-    torch.testing.assert_close(first, second, rtol=0, atol=0)
+def test_the_number_of_cores_changes_no_bit_of_a_result(task, monkeypatch):
+    monkeypatch.setattr(context, "QUERIES_PER_CORE", 8)
+    results = []
+    for cores in (1, 2, 5):
+        with threads.one_core_per_task(cores):
+            results.append(result(task, "unequal"))
+    torch.testing.assert_close(results[1:], [results[0]] * 2, rtol=0, atol=0)

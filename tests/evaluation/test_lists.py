@@ -5,7 +5,8 @@ import pyarrow as pa
 import pytest
 
 from klmopd_cli.evaluation import lists
-from klmopd_cli.evaluation.lists import Wish, top_items
+from klmopd_cli.evaluation.lists import TopKOptions, top_items
+from klmopd_cli.models import sizes
 from tests import tiny
 from tests.tiny import Row
 
@@ -21,19 +22,18 @@ SHOPS = [{}, {"copy_history": False}, {"max_copies": 2}]
 
 
 def listed(shop, wish):
-    return pd.concat(top_items(shop.model(), shop.blueprint, tiny.log_of(ROWS), wish))
+    return pd.concat(top_items(shop.model(), shop.factory, tiny.log_of(ROWS), wish))
 
 
 def brute_force(shop, exclude_seen, only):
     """Per user, the allowed candidates and their log-masses, best first."""
     model, batcher = shop.model(), shop.batcher(ROWS)
     log = batcher.histories.log
-    names = shop.blueprint.vocabulary.item_ids.to_pylist() + log.item_ids.to_pylist()
+    names = shop.factory.vocabulary.item_ids.to_pylist() + log.item_ids.to_pylist()
     for (user, had), end in zip(HISTORIES.items(), log.offsets[1:], strict=True):
         masses = {names[i]: m for i, m in tiny.one_by_one(model, shop, batcher, end).items()}
         allowed = {*masses} & {*(masses if only is None else only)} - {*had * exclude_seen}
-        left = 1 - sum(masses[item][1] for item in masses if item not in allowed)
-        scores = {item: math.log(sum(masses[item]) / left) for item in allowed}
+        scores = {item: math.log(sum(masses[item])) for item in allowed}
         yield user, dict(sorted(scores.items(), key=lambda pair: -pair[1]))
 
 
@@ -41,10 +41,11 @@ def brute_force(shop, exclude_seen, only):
 @pytest.mark.parametrize("only", [None, ONLY])
 @pytest.mark.parametrize("exclude_seen", [False, True])
 def test_lists_are_the_best_allowed_candidates(settings, only, exclude_seen, monkeypatch):
-    monkeypatch.setattr(lists, "BLOCK_USERS", 3)
+    monkeypatch.setattr(lists, "BLOCK_BATCHES", 3)
+    monkeypatch.setattr(sizes, "SEARCH_FLOATS", 1)  # one user in a batch
     shop = tiny.shop(**settings)
     # Barred items take no room, so a beam as wide as the allowed ones is exact.
-    wish = Wish(6, 6 if only else 22, exclude_seen, only and pa.array(only))
+    wish = TopKOptions(6, 6 if only else 22, exclude_seen, only and pa.array(only))
     found = listed(shop, wish)
     for user, scores in brute_force(shop, exclude_seen, only):
         own = found[found.user == user]
@@ -53,11 +54,19 @@ def test_lists_are_the_best_allowed_candidates(settings, only, exclude_seen, mon
         assert own.score.tolist() == pytest.approx(list(scores.values())[:6], abs=1e-3)
 
 
+@pytest.mark.parametrize("filters", [{"exclude_seen": True}, {"only": pa.array(ONLY)}])
+def test_a_filter_changes_no_score(filters):
+    plain, filtered = (listed(tiny.shop(), TopKOptions(30, 30, **each)) for each in ({}, filters))
+    both = filtered.merge(plain, on=["user", "item"])
+    assert len(plain) > len(both) == len(filtered) > 0
+    assert both["score_x"].tolist() == pytest.approx(both["score_y"].tolist(), abs=1e-5)
+
+
 def test_asking_for_more_than_there_are_gives_each_candidate_once():
-    found = listed(tiny.shop(), Wish(1000, 1000))
+    found = listed(tiny.shop(), TopKOptions(1000, 1000))
     assert found.groupby("user").size().to_dict() == {"a": 22, "b": 21, "c": 20, "d": 20}
     assert not found.duplicated(["user", "item"]).any()
 
 
 def test_nothing_is_listed_when_nothing_is_allowed():
-    assert listed(tiny.shop(), Wish(5, 5, only=pa.array(["nowhere"]))).empty
+    assert listed(tiny.shop(), TopKOptions(5, 5, only=pa.array(["nowhere"]))).empty

@@ -10,7 +10,7 @@ from klmopd_cli.data.histories import Vocabulary
 from klmopd_cli.data.reading import read_log
 from klmopd_cli.data.split import Split, split_log
 from klmopd_cli.evaluation import rules
-from klmopd_cli.evaluation.exam import Exam
+from klmopd_cli.evaluation.eval_set import EvalSet
 from klmopd_cli.evaluation.metrics import metric_rows
 from klmopd_cli.evaluation.rules import rank_by_rule
 from klmopd_cli.spec.arms import RULES
@@ -25,7 +25,7 @@ LEAST = [Row("a", 0, "a"), Row("a", 1, "a"), Row("a", 5, "9")]
 
 def exam_of(split):
     earlier = split.log.time < split.test_start
-    return Exam.of(split, Vocabulary.of(split.log, earlier, split.in_catalogue), 10**6)
+    return EvalSet.of(split, Vocabulary.of(split.log, earlier, split.in_catalogue), 10**6)
 
 
 def plain_ranks(rows, rule, test_start, min_count=1):
@@ -54,7 +54,7 @@ def test_each_rule_ranks_as_its_written_out_list_does(rows, min_count):
 def test_ranks_are_the_same_when_the_requests_come_in_chunks(monkeypatch):
     monkeypatch.setattr(rules, "CHUNK_ROWS", 20)
     shop = tiny.shop()
-    found = rank_by_rule(shop.exam, "frequent", shop.split.past)
+    found = rank_by_rule(shop.eval_set, "frequent", shop.split.past)
     assert found.tolist() == list(plain_ranks(tiny.ROWS, "frequent", tiny.TEST))
 
 
@@ -70,10 +70,13 @@ def test_ranks_are_the_same_when_the_requests_come_in_chunks(monkeypatch):
 def test_the_rules_match_an_independent_implementation_on_real_logs(name, sizes, figures):
     spec = load_spec(str(SPECS / f"{name}.yaml"))
     split = split_log(read_log(spec.data, spec.objectives)[0], spec)
-    exam, joint = exam_of(split), {}
-    assert (len(split.log), len(exam.rows), len(exam.ends)) == sizes
+    eval_set, joint = exam_of(split), {}
+    assert (len(split.log), len(eval_set.rows), len(eval_set.ends)) == sizes
     for rule in RULES:
-        rank, importance = rank_by_rule(exam, rule, split.past), dict.fromkeys(spec.objectives, 1)
-        rows = metric_rows(rank, exam.weight, np.ones(len(rank), bool), importance, [20])
+        rank, importance = (
+            rank_by_rule(eval_set, rule, split.past),
+            dict.fromkeys(spec.objectives, 1),
+        )
+        rows = metric_rows(rank, eval_set.weight, np.ones(len(rank), bool), importance, [20])
         joint |= {(rule, row[1]): round(row[3], 6) for row in rows if row[0] == "joint"}
     assert [*(joint[rule, "recall"] for rule in RULES), joint["recent", "ndcg"]] == figures

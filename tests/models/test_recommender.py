@@ -3,8 +3,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from klmopd_cli.models.recommender import BACKBONES, Reader
-from klmopd_cli.models.walk import Walk
+from klmopd_cli.models.backbones import BACKBONES
 from tests import tiny
 from tests.tiny import MAX_HISTORY, Row, along, chosen, mixture_masses
 
@@ -19,7 +18,7 @@ def shop(request):
 
 
 def some_ids(shop, count):
-    return torch.tensor(shop.blueprint.codes[np.arange(count) % 20]).long()
+    return torch.tensor(shop.factory.codes[np.arange(count) % 20]).long()
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
@@ -33,22 +32,31 @@ def test_next_token_probabilities_sum_to_one_and_multiply_to_the_mixtures_mass(s
     assert_close(chosen(probs, ids).prod(1), sum(masses), rtol=1e-4, atol=1e-25)
 
 
+def test_decoding_token_by_token_gives_the_probabilities_of_one_pass_over_the_id(shop):
+    model, ids = shop.model(), tiny.every_id(shop)
+    batch = shop.batcher(HISTORY).for_search(np.full(len(ids), len(HISTORY)))
+    stepwise, at_once = (read(model, shop, batch, ids) for read in (tiny.token_by_token, along))
+    assert_close(stepwise.log(), at_once.log(), rtol=0, atol=1e-4)
+
+
 def test_where_nobody_repeats_an_own_item_has_only_its_share_of_the_pointer():
     rows = [Row(f"u{u}", 10 * n + u, f"i{(u + n) % 9}") for u in range(9) for n in range(8)]
     shop = tiny.shop(rows=tuple(rows))
     model, batcher = shop.model(), shop.batcher([Row("a", 91, "i3"), Row("a", 92, "i5")])
     batch, ids = batcher.for_search(np.array([2, 2])), some_ids(shop, 6)[[5, 3]]
-    slots = Reader(model, Walk(shop.catalogue, batch)).shares.slots
-    assert_close(chosen(along(model, shop, batch, ids), ids).prod(1).float(), slots[:2].exp())
+    shares = model.encode(shop.prior, batch).mixture.candidates
+    assert_close(chosen(along(model, shop, batch, ids), ids).prod(1).float(), shares[:2])
 
 
 def test_supervised_training_scores_a_target_by_the_same_distribution(shop):
-    model, exam = shop.model(), shop.exam
-    batcher = shop.blueprint.batcher(exam.histories)
-    batch = batcher.for_targets(exam.rows, salt=1)
-    ids, reachable = shop.catalogue.trie.spell(batch.targets.item), batch.targets.reachable
-    expected = sum(mixture_masses(model, shop, batcher.for_rollouts(exam.rows, salt=1), ids))
-    found = model.target_log_probs(shop.catalogue, batch)
+    model, eval_set = shop.model(), shop.eval_set
+    batcher = shop.factory.batcher(eval_set.histories)
+    batch = batcher.for_targets(eval_set.rows, mask_seed=1)
+    ids, reachable = shop.prior.trie.spell(batch.targets.item), batch.targets.reachable
+    expected = sum(
+        mixture_masses(model, shop, batcher.for_rollouts(eval_set.rows, mask_seed=1), ids)
+    )
+    found = model.target_log_probs(shop.prior, batch)
     assert_close(found[reachable], expected.log().float()[reachable], rtol=0, atol=1e-4)
 
 
@@ -70,7 +78,7 @@ def test_changing_a_later_event_changes_no_earlier_logits(shop, change):
     model, results = shop.model(), []
     for last in (HISTORY[-1], HISTORY[-1]._replace(**change)):
         batcher = shop.batcher([*HISTORY[:-1], last, Row("a", 600, "i00")])
-        batch = batcher.for_rollouts(np.arange(1, 6), salt=None)
+        batch = batcher.for_rollouts(np.arange(1, 6), mask_seed=None)
         results.append(along(model, shop, batch, some_ids(shop, 5)).log())
     assert_close(results[1][:-1], results[0][:-1], rtol=0, atol=1e-5)
     if "item" in change:
@@ -81,8 +89,8 @@ def test_rows_that_share_a_timestamp_do_not_see_each_other(shop):
     model, results = shop.model(), []
     for basket in (["i19"], ["i01", "i03", "i19"]):
         rows = [*HISTORY, *(Row("a", 99, item) for item in basket), Row("a", 100, "i00")]
-        batch = shop.batcher(rows).for_targets(np.arange(1, len(rows)), salt=None)
-        results.append(model.target_log_probs(shop.catalogue, batch)[-2])
+        batch = shop.batcher(rows).for_targets(np.arange(1, len(rows)), mask_seed=None)
+        results.append(model.target_log_probs(shop.prior, batch)[-2])
     assert_close(*results)
 
 
@@ -92,7 +100,7 @@ def test_only_the_pointer_sees_further_back_than_max_history(shop):
         rows = [Row("a", 0, oldest), *(Row("a", 1 + n, "i09") for n in range(MAX_HISTORY))]
         batch = shop.batcher(rows).for_search(np.array([len(rows)]))
         results.append(along(model, shop, batch, some_ids(shop, 1)))
-    assert torch.equal(*results) != shop.blueprint.spec.copy_history
+    assert torch.equal(*results) != shop.factory.spec.copy_history
 
 
 @pytest.mark.parametrize("backbone", BACKBONES)

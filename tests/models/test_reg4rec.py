@@ -4,7 +4,7 @@ import math
 
 import torch
 
-from klmopd_cli.models.reg4rec import Reg4RecStyle
+from klmopd_cli.models.backbones.reg4rec import Reg4RecStyle
 from tests.models.test_tiger import (
     LAYOUTS,
     SHAPE,

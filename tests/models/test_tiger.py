@@ -1,8 +1,7 @@
-"""The TIGER backbone against T5 written out for one history, with no cache, lanes or benches."""
+"""The TIGER backbone against T5 written out for one history, with no cache and no packing."""
 
 import io
 import math
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,14 +9,15 @@ import pytest
 import torch
 from typer.testing import CliRunner
 
+from klmopd_cli.batching.batch import Batch
+from klmopd_cli.batching.packing import one_per_sequence, packed
 from klmopd_cli.cli.main import app
-from klmopd_cli.data.batches import Batch
-from klmopd_cli.data.lanes import one_per_lane, packed
-from klmopd_cli.models import tiger
-from klmopd_cli.models.backbone import Shape
-from klmopd_cli.models.tiger import Tiger, distance_bucket, dropout
+from klmopd_cli.models.backbones import tiger
+from klmopd_cli.models.backbones.interface import ModelDims
+from klmopd_cli.models.backbones.tiger import Tiger, distance_bucket
+from klmopd_cli.models.kernels import dropout
 
-SHAPE = Shape(
+SHAPE = ModelDims(
     levels=3, vocabulary=7, objectives=2, width=12, encoder_layers=2, decoder_layers=2,
     heads=2, head_size=5, feed_forward=20, dropout=0.0,
 )  # fmt: skip
@@ -38,24 +38,26 @@ def scrambled(backbone, **sizes):
 def batch_of(query_request=None):
     """Packed as for training if each query's request is given, else laid out as for search."""
     if query_request is None:
-        query_request, lanes = np.arange(len(ENDS)), one_per_lane(STARTS, ENDS)
+        query_request, packing = np.arange(len(ENDS)), one_per_sequence(STARTS, ENDS, 9)
     else:
-        lanes = packed(STARTS, ENDS, np.array(query_request), causal=False)
-    layout = {name: torch.tensor(getattr(lanes, name)) for name in lanes._fields[1:-1]}
-    layout |= {"query_request": torch.tensor(query_request), "in_order": lanes.in_order}
-    return Batch(**dict.fromkeys(Batch.__annotations__) | layout), ROW_TOKENS[lanes.row]
+        packing = packed(STARTS, ENDS, np.array(query_request), causal=False)
+    layout = {name: torch.tensor(getattr(packing, name)) for name in packing._fields[1:-1]}
+    layout |= {"query_request": torch.tensor(query_request), "in_order": packing.in_order}
+    return Batch(**dict.fromkeys(Batch.__annotations__) | layout), ROW_TOKENS[packing.row]
 
 
 def spelled(model, batch, tokens, ids):
     """`ids` is `[query, beam, level]`. Gives logits `[query, beam, level, token]`."""
-    memory = model.encode(batch, tokens)
-    logits, state = model.step(memory, 0, None, None)
+    history = model.encode(batch, tokens)
+    if ids.shape[1] == 1:  # as training does it
+        return model.decode(history, 0, None, ids[..., :-1])[0]
+    logits, state = model.decode(history, 0, None, ids[:, :1, :0])
     beams = torch.zeros(ids.shape[1], dtype=torch.long, device=ids.device)
     levels, state = [logits[:, beams]], state[:, beams]
     for level in range(1, SHAPE.levels):
-        logits, state = model.step(memory, level, state, ids[..., level - 1])
+        logits, state = model.decode(history, level, state, ids[..., level - 1 : level])
         levels.append(logits)
-    return torch.stack(levels, dim=2)
+    return torch.cat(levels, dim=2)
 
 
 def embedded(model, tokens):
@@ -139,7 +141,7 @@ def assert_trains_and_scores(out, backbone, copy_history):
 LAYOUTS = pytest.mark.parametrize(
     ("query_request", "beams"),
     [([0, 1, 1, 1, 2, 3, 4, 4, 5], 1), (None, 2)],
-    ids=["packed lanes", "one history a lane"],
+    ids=["packed sequences", "one history a sequence"],
 )
 
 
@@ -150,7 +152,7 @@ def test_logits_and_gradients_are_those_of_plain_t5(query_request, beams, encode
     assert_matches_reference(model, embedded, query_request, beams)
 
 
-def test_encoding_a_lane_at_a_time_changes_nothing(monkeypatch):
+def test_encoding_a_sequence_at_a_time_changes_nothing(monkeypatch):
     monkeypatch.setattr(tiger, "CACHED_SCORES", 1)
     assert_matches_reference(scrambled(Tiger), embedded, range(6), 1)
 
@@ -203,10 +205,12 @@ def test_dropout_acts_in_training_alone_and_follows_the_seed():
 
 def test_no_value_is_read_back_from_the_device():
     batch, tokens = batch_of(range(6))
-    moved = {name: each.to("meta") for name, each in vars(batch).items() if torch.is_tensor(each)}
+    moved = {
+        name: each.to("meta") for name, each in batch._asdict().items() if torch.is_tensor(each)
+    }
     model = scrambled(Tiger, dropout=0.1).to("meta").train()  # its tensors have no values to read
     ids = torch.zeros(6, 1, 3, dtype=torch.long, device="meta")
-    assert spelled(model, replace(batch, **moved), tokens.to("meta"), ids).shape == (6, 1, 3, 7)
+    assert spelled(model, batch._replace(**moved), tokens.to("meta"), ids).shape == (6, 1, 3, 7)
 
 
 @pytest.mark.parametrize("copy_history", [True, False])

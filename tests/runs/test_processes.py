@@ -16,6 +16,7 @@ from tests.cli.driving import figures, klmopd, table, write_shop
 
 BOTH = "train shop.yaml --arm kl-mopd --arm mopd"
 LOOPBACK = {"GLOO_SOCKET_IFNAME": socket.if_nameindex()[0][1], "MASTER_ADDR": "127.0.0.1"}
+ON_CPU = "--device cpu"  # two processes would need two GPUs
 # Each job notes every step that it takes, and waits at its second while a file `hold` exists.
 SLOW_ARM = """
 import os, pathlib, time
@@ -48,7 +49,8 @@ def free_port():
 def pair(folder, command):
     """Two processes, with the environment that torchrun would give them."""
     shared = LOOPBACK | {"MASTER_PORT": free_port(), "WORLD_SIZE": "2"}
-    return [Job(folder, command, shared | {"RANK": rank, "LOCAL_RANK": rank}) for rank in "01"]
+    environments = [shared | {"RANK": rank, "LOCAL_RANK": rank} for rank in "01"]
+    return [Job(folder, f"{command} {ON_CPU}", each) for each in environments]
 
 
 @pytest.fixture
@@ -113,11 +115,12 @@ def test_eight_jobs_give_each_row_once_and_share_their_stages(shop):
     assert figures("results/shop") == figures("alone/shop")
 
 
-def test_torchrun_writes_one_set_of_results_close_to_those_of_one_process(trained):
+def test_torchrun_writes_one_set_of_results_close_to_those_of_one_process(shop):
+    klmopd(f"{BOTH} {ON_CPU}")
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
     launcher += ["--master-addr", "127.0.0.1", "--master-port", free_port(), "-m", "klmopd_cli"]
     done = subprocess.run(
-        [*launcher, *BOTH.split(), "--out", "shared"],
+        [*launcher, *BOTH.split(), *ON_CPU.split(), "--out", "shared"],
         env=os.environ | LOOPBACK | {"PYTHONHASHSEED": "123"},
         capture_output=True,
         text=True,
@@ -133,9 +136,9 @@ def test_torchrun_writes_one_set_of_results_close_to_those_of_one_process(traine
     assert list(shared["weight"]) == pytest.approx(list(alone["weight"]), abs=1e-3)
 
 
-def test_two_processes_score_given_models_exactly_as_one_does(trained):
-    expected = klmopd(BOTH).rows["value"]
-    jobs = pair(trained, f"{BOTH} --set compute.search_batch=9 --set name=split")
+def test_two_processes_score_given_models_exactly_as_one_does(shop):
+    expected = klmopd(f"{BOTH} {ON_CPU}").rows["value"]
+    jobs = pair(shop, f"{BOTH} --set compute.search_batch=9 --set name=split")
     assert [job.wait() for job in jobs] == [0, 0]
     assert table("results/split/metrics.csv")["value"].equals(expected)
 

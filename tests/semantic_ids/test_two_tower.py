@@ -15,7 +15,7 @@ def test_items_of_the_same_users_end_up_closer_than_any_others():
         for user in range(80)
         for hour, item in enumerate(stream.permutation(5))
     ]
-    past = Histories(tiny.log_of(rows), tiny.shop().blueprint.vocabulary)
+    past = Histories(tiny.log_of(rows), tiny.shop().factory.vocabulary)
     vectors = embed_items(past, Budget(60, 64, 0.01), 0, QUIET)
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
     cosine, taste = vectors @ vectors.T, np.arange(20) % 4
@@ -24,14 +24,14 @@ def test_items_of_the_same_users_end_up_closer_than_any_others():
 
 def test_a_user_who_only_repeats_one_item_leaves_finite_embeddings():
     rows = [Row("a", hour, "i00") for hour in range(5)] + [Row("b", 0, "i01"), Row("b", 1, "rare")]
-    past = Histories(tiny.log_of(rows), tiny.shop().blueprint.vocabulary)
+    past = Histories(tiny.log_of(rows), tiny.shop().factory.vocabulary)
     vectors = embed_items(past, Budget(5, 16, 0.02), 0, QUIET)
     assert len(vectors) == 20 and np.isfinite(vectors).all()
 
 
 def test_seven_steps_a_stop_and_thirteen_more_equal_twenty():
-    arguments, monitor = (tiny.shop().setting.past, Budget(20, 16, 0.02), 0), tiny.Stopping(7)
+    arguments, checkpointer = (tiny.shop().context.past, Budget(20, 16, 0.02), 0), tiny.Stopping(7)
     with pytest.raises(tiny.Stop):
-        embed_items(*arguments, monitor)
-    assert np.array_equal(embed_items(*arguments, monitor), embed_items(*arguments, QUIET))
-    assert monitor.shown == list(range(1, 21))
+        embed_items(*arguments, checkpointer)
+    assert np.array_equal(embed_items(*arguments, checkpointer), embed_items(*arguments, QUIET))
+    assert checkpointer.shown == list(range(1, 21))

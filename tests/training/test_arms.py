@@ -28,8 +28,8 @@ def case(importance=(0.5, 0.5)):
         calibration=Calibration(weights, weights * 3, weights * 0, torch.ones(POSITIONS)),
         importance=torch.tensor(importance).double(),
         initial=initial.log_softmax(-1),
-        usual_departure=torch.rand(count).double() + 1,
-        demand=torch.rand(count, REQUESTS).double() + 0.5,
+        usual_logit_shift=torch.rand(count).double() + 1,
+        expected_weight=torch.rand(count, REQUESTS).double() + 0.5,
         repeats=torch.randn(count, REQUESTS, POSITIONS, TOKENS).double().relu() / 9,
         rewards=rewards,
         totals=torch.empty(0),
@@ -84,14 +84,14 @@ def posterior_mixture(p, q, r):
         for j, teacher in enumerate(q):
             own = chosen(teacher, r.tokens)[:, :t].prod(1, keepdim=True) * teacher[:, t]
             corrected = (own + r.repeats[j, :, t]) / (1 + r.repeats[j, :, 0].sum(1, keepdim=True))
-            mass += r.importance[j] * r.demand[j, :, None] * corrected
+            mass += r.importance[j] * r.expected_weight[j, :, None] * corrected
         loss += plain_kl(mass / mass.sum(1, keepdim=True), p[:, t])
     return loss
 
 
 def trust_mopd_style(p, q, r):
     rho = (q / r.initial.exp()).log().std(-1, correction=0) * TOKENS**0.5
-    trust = [r.importance[j] * (rho[j] / r.usual_departure[j]) ** r.gamma for j in range(len(q))]
+    trust = [r.importance[j] * (rho[j] / r.usual_logit_shift[j]) ** r.gamma for j in range(len(q))]
     return weighted(shares(trust), plain_kl(p, q)).sum(1)
 
 

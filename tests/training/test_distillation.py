@@ -2,9 +2,9 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from klmopd_cli.spec.arms import MAIN_ARMS
 from klmopd_cli.training.arms import DISTILLING_ARMS, Arm
 from tests import tiny
-from tests.tiny import QUIET
 
 
 def seen_by_the_loss(shop, loss, student=None, **budget):
@@ -15,13 +15,13 @@ def seen_by_the_loss(shop, loss, student=None, **budget):
         return loss(rollouts)
 
     arm = Arm(recorded, needs_initial=True)
-    return seen, shop.distillation(student or shop.model(), arm, **budget).run(QUIET)
+    return seen, shop.distill(student or shop.model(), arm, **budget)
 
 
 def test_rollouts_come_from_the_student_as_it_is_at_each_step():
     shop = tiny.shop("compact", False)
     # Steering the student to one ID moves neither a stale copy's samples nor the logged items.
-    goal = torch.tensor(shop.blueprint.codes[0]).long()
+    goal = torch.tensor(shop.factory.codes[0]).long()
     seen, _ = seen_by_the_loss(
         shop,
         lambda r: -r.student[:, range(3), goal].sum(1),
@@ -61,7 +61,7 @@ def test_all_arms_start_from_the_same_requests_and_samples():
 
 def test_histories_that_are_due_many_times_are_drawn_together_and_equally_often():
     shop = tiny.shop()
-    count = len(shop.setting.middle_requests)
+    count = len(shop.context.middle_requests)
     seen, _ = seen_by_the_loss(shop, DISTILLING_ARMS["mopd"].loss, batch_size=count * 10)
     first_tokens = torch.cat([rollouts.initial[:, 0] for rollouts in seen])
     _, draws = first_tokens.round(decimals=3).unique(dim=0, return_counts=True)
@@ -73,16 +73,39 @@ def test_histories_that_are_due_many_times_are_drawn_together_and_equally_often(
 )
 def test_unequal_micro_batches_give_the_gradient_of_one_big_batch(name, copying):
     shop, arm = tiny.shop("compact", copying), DISTILLING_ARMS[name]
-    in_parts = shop.with_setting(micro_batch=12).first_step(arm, batch_size=29)
+    in_parts = shop.with_context(max_queries=12).first_step(arm, batch_size=29)
     assert_close(in_parts, shop.first_step(arm, batch_size=29), rtol=1e-4, atol=1e-6)
 
 
 def test_seven_steps_a_stop_and_thirteen_more_equal_twenty():
-    shop, monitor, arm = tiny.shop(), tiny.Stopping(7), DISTILLING_ARMS["dynamic-weights"]
+    shop, checkpointer, arm = tiny.shop(), tiny.Stopping(7), DISTILLING_ARMS["dynamic-weights"]
     resumed, whole = shop.model(), shop.model()
     with pytest.raises(tiny.Stop):
-        shop.distillation(shop.model(), arm, steps=20).run(monitor)
-    curve = shop.distillation(resumed, arm, steps=20).run(monitor)
-    assert curve == shop.distillation(whole, arm, steps=20).run(QUIET)
+        shop.distill(shop.model(), arm, steps=20, checkpointer=checkpointer)
+    curve = shop.distill(resumed, arm, steps=20, checkpointer=checkpointer)
+    assert curve == shop.distill(whole, arm, steps=20)
     assert_close(resumed.state_dict(), whole.state_dict(), rtol=0, atol=0)
-    assert monitor.shown == list(range(1, 21))
+    assert checkpointer.shown == list(range(1, 21))
+
+
+@pytest.mark.parametrize("max_queries", [100, 3])
+def test_an_arm_ends_the_same_alone_and_among_others(max_queries):
+    shop = tiny.shop().with_context(max_queries=max_queries)
+    students = [shop.student(shop.model(), DISTILLING_ARMS[name], steps=3) for name in MAIN_ARMS]
+    curves = shop.distillation(*students).run()
+    for student, curve in zip(students, curves, strict=True):
+        alone = shop.model()
+        assert shop.distill(alone, student.arm, steps=3) == curve
+        assert_close(student.model.state_dict(), alone.state_dict(), rtol=0, atol=0)
+    assert len(set(map(tuple, curves))) == len(MAIN_ARMS)
+
+
+def test_an_arm_with_a_checkpoint_rejoins_arms_that_start_afresh():
+    shop, stopped = tiny.shop(), tiny.Stopping(2)
+    arms = DISTILLING_ARMS["mopd"], DISTILLING_ARMS["forward-kl"]
+    with pytest.raises(tiny.Stop):
+        shop.distill(shop.model(), arms[1], steps=4, checkpointer=stopped)
+    fresh = shop.student(shop.model(), arms[0], steps=4)
+    resumed = shop.student(shop.model(), arms[1], steps=4, checkpointer=stopped)
+    expected = [shop.distill(shop.model(), arm, steps=4) for arm in arms]
+    assert shop.distillation(fresh, resumed).run() == expected

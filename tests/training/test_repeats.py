@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from klmopd_cli.training.repeats import Repeats
+from klmopd_cli.training.further_arms.repeats import Repeats
 from tests import tiny
 from tests.tiny import Row
 
@@ -32,19 +32,20 @@ class Even:
 
 
 def odds_along(shop, chance, tokens):
-    rows = shop.setting.middle_requests[:1]  # its history is i00
-    return Repeats([Even(chance)] * 2, shop.setting).masses(rows, tokens[None])[:, 0]
+    rows = shop.context.middle_requests[:1]  # its history is i00
+    repeats = Repeats([Even(chance)] * 2, shop.context)
+    return repeats.masses(repeats.history_items(rows), tokens[None])[:, 0]
 
 
 @pytest.mark.parametrize(("chance", "odds"), [(1e-6, [1 / 3, 3]), (0.1, [0.2, 2.6])])
 def test_the_odds_bring_a_teachers_chance_of_a_repeat_to_the_objectives_share(shop, chance, odds):
     # (chance + odds) / (1 + odds) is 1/4 for clicks and 3/4 for revenue.
-    masses = odds_along(shop, chance, torch.tensor(shop.blueprint.codes[0]).long())
+    masses = odds_along(shop, chance, torch.tensor(shop.factory.codes[0]).long())
     assert masses[:, 0].sum(-1).tolist() == pytest.approx(odds, rel=0.1)
 
 
 def test_the_odds_lie_on_the_items_next_token_until_the_rollout_leaves_its_prefix(shop):
-    own = torch.tensor(shop.blueprint.codes[0]).long()
+    own = torch.tensor(shop.factory.codes[0]).long()
     masses = odds_along(shop, 1e-6, (own + torch.tensor([0, 1, 0])) % 4)
     assert masses[0].nonzero().tolist() == [[0, own[0]], [1, own[1]]]
     assert torch.equal(masses[:, 0, own[0]], masses[:, 1, own[1]])

@@ -1,10 +1,13 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
 
-from klmopd_cli.models.recommender import BACKBONES
-from klmopd_cli.training.rollouts import roll_out
+from klmopd_cli.models.backbones import BACKBONES
+from klmopd_cli.training.arms import Arm
+from klmopd_cli.training.rollouts import sample_ids
 from tests import tiny
 from tests.tiny import Row, along
 
@@ -12,9 +15,10 @@ HISTORY = [Row("a", 91 + n, item) for n, item in enumerate(["i03", "new-a", "i11
 
 
 def rolled_out(shop, noise):
-    batch = shop.batcher(HISTORY).for_rollouts(np.full(len(noise), 4), salt=None)
-    others = [shop.model(1), shop.model(2)]
-    return batch, roll_out(shop.model(), others, shop.catalogue, batch, noise)
+    batch = shop.batcher(HISTORY).for_rollouts(np.full(len(noise), 4), mask_seed=None)
+    model = shop.model()
+    ids, beams = sample_ids(model, shop.prior, model.encode(shop.prior, batch), noise)
+    return batch, SimpleNamespace(tokens=ids.tokens, items=beams.items()[:, 0])
 
 
 @pytest.mark.parametrize("copy_history", [True, False])
@@ -49,9 +53,17 @@ def test_an_unknown_item_of_the_history_can_be_sampled():
 
 @pytest.mark.parametrize("backbone", BACKBONES)
 def test_all_models_read_the_sampled_prefixes_and_only_the_sampler_has_a_gradient(backbone):
-    shop = tiny.shop(backbone)
-    batch, sampled = rolled_out(shop, torch.rand(12, 3, generator=torch.manual_seed(0)))
-    for seed, log_probs in enumerate([sampled.sampler, *sampled.others]):
-        expected = along(shop.model(seed), shop, batch, sampled.tokens).log().float()
-        assert_close(log_probs, expected)
+    shop, seen = tiny.shop(backbone), []
+
+    def loss(rollouts):
+        seen.append(rollouts)
+        return rollouts.student.sum((1, 2))
+
+    distillation = shop.distillation(shop.student(shop.model(), Arm(loss)))
+    (inputs,) = distillation.batch_of(0)
+    distillation.gradients_of((inputs,))
+    (rollouts,) = seen
+    for seed, log_probs in enumerate([rollouts.student, *rollouts.teachers]):
+        expected = tiny.token_by_token(shop.model(seed), shop, inputs.batch, rollouts.tokens)
+        assert_close(log_probs, expected.log().float(), rtol=0, atol=1e-4)
         assert log_probs.requires_grad == (seed == 0)

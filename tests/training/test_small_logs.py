@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from klmopd_cli.evaluation.exam import rank_by_model
 from klmopd_cli.semantic_ids.quantiser import quantise
 from klmopd_cli.semantic_ids.two_tower import embed_items
 from klmopd_cli.spec.training import Budget
@@ -31,10 +30,10 @@ LOGS = {
 )
 def test_a_trained_student_finds_every_catalogue_target_with_a_wide_beam(log, settings):
     shop, budget = tiny.shop(rows=LOGS[log], ids=(3, 32), **settings), Budget(2, 16, 0.01)
-    codes = quantise(embed_items(shop.setting.past, budget, 0, QUIET), 3, 32, 0)
-    shop = shop.with_setting(blueprint=replace(shop.blueprint, codes=codes))
-    student, _ = pretrain(shop.setting, budget, QUIET)
-    shop.distillation(student, DISTILLING_ARMS["smopd-style"]).run(QUIET)
-    exam = shop.exam
-    rank = rank_by_model(exam, student, shop.blueprint, 30, 100, QUIET)[:, 0]
-    assert np.all(rank[exam.histories.item[exam.rows] < len(codes)] > 0)
+    codes = quantise(embed_items(shop.context.past, budget, 0, QUIET), 3, 32, 0)
+    shop = shop.with_context(factory=replace(shop.factory, codes=codes))
+    student, _ = pretrain(shop.context, budget, QUIET)
+    shop.distill(student, DISTILLING_ARMS["smopd-style"])
+    eval_set = shop.eval_set
+    rank = shop.ranks(student, 30, 100)[:, 0]
+    assert np.all(rank[eval_set.histories.item[eval_set.rows] < len(codes)] > 0)

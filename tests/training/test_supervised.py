@@ -3,12 +3,12 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from klmopd_cli.models.recommender import BACKBONES
+from klmopd_cli.models.backbones import BACKBONES
 from klmopd_cli.semantic_ids.quantiser import quantise
 from klmopd_cli.semantic_ids.two_tower import embed_items
 from klmopd_cli.spec.training import Budget
-from klmopd_cli.training.discrepancy import measure_discrepancies
-from klmopd_cli.training.supervised import pretrain, tune
+from klmopd_cli.training.calibrate import measure_discrepancies
+from klmopd_cli.training.supervised import fine_tune, pretrain
 from tests import tiny
 from tests.tiny import QUIET, Row
 
@@ -16,10 +16,10 @@ from tests.tiny import QUIET, Row
 def test_the_windows_hold_the_rows_with_a_history_and_a_row_at_the_cut_is_the_later_ones():
     hours = [0, 0, 69, 70, 70, 89, 90]
     rows = [*(Row("a", hour, f"i{n}") for n, hour in enumerate(hours)), Row("b", 75, "i0")]
-    setting = tiny.shop(rows=tuple(rows)).setting
-    assert setting.rows(middle=False).tolist() == [2]
-    assert setting.rows(middle=True).tolist() == [3, 4, 5]
-    assert setting.middle_requests.tolist() == [3, 5]
+    context = tiny.shop(rows=tuple(rows)).context
+    assert context.rows(middle=False).tolist() == [2]
+    assert context.rows(middle=True).tolist() == [3, 4, 5]
+    assert context.middle_requests.tolist() == [3, 5]
 
 
 @pytest.mark.parametrize(
@@ -33,37 +33,42 @@ def test_tuning_learns_each_items_share_of_the_objectives_weight(mix, expected):
     rows += [Row(user, 80, item, "view", weight) for user in "abcd" for item, weight in basket]
     shop = tiny.shop("compact", False, rows=tuple(rows), ids=(2, 2))
     model = shop.model()
-    tune(model, shop.setting, np.array(mix), Budget(60, 16, 0.03), QUIET)
-    batch = shop.setting.batcher.for_targets(np.array([3, 4, 5]), salt=None)
-    learned = model.target_log_probs(shop.catalogue, batch).exp()
+    fine_tune(model, shop.context, np.array(mix), Budget(60, 16, 0.03), QUIET)
+    batch = shop.context.batcher.for_targets(np.array([3, 4, 5]), mask_seed=None)
+    learned = model.target_log_probs(shop.prior, batch).exp()
     assert learned.tolist() == pytest.approx(expected, abs=0.04)
 
 
 @pytest.mark.parametrize("backbone", BACKBONES)
 def test_unequal_micro_batches_give_the_gradient_of_one_big_batch(backbone):
     shop = tiny.shop(backbone)
-    in_parts = shop.with_setting(micro_batch=8).first_step(None, batch_size=29)
+    in_parts = shop.with_context(max_queries=8).first_step(None, batch_size=29)
     assert_close(in_parts, shop.first_step(None, batch_size=29), rtol=1e-4, atol=1e-6)
 
 
 def test_seven_steps_a_stop_and_thirteen_more_equal_twenty_even_with_dropout():
-    arguments, monitor = (tiny.shop(dropout=0.2).setting, Budget(20, 16, 0.01)), tiny.Stopping(7)
+    arguments, checkpointer = (
+        (tiny.shop(dropout=0.2).context, Budget(20, 16, 0.01)),
+        tiny.Stopping(7),
+    )
     with pytest.raises(tiny.Stop):
-        pretrain(*arguments, monitor)
-    (resumed, curve), (whole, whole_curve) = (pretrain(*arguments, m) for m in (monitor, QUIET))
+        pretrain(*arguments, checkpointer)
+    (resumed, curve), (whole, whole_curve) = (
+        pretrain(*arguments, m) for m in (checkpointer, QUIET)
+    )
     assert_close(resumed.state_dict(), whole.state_dict(), rtol=0, atol=0)
-    assert curve == whole_curve and monitor.shown == list(range(1, 21))
+    assert curve == whole_curve and checkpointer.shown == list(range(1, 21))
     assert not resumed.training
 
 
 def test_replacing_the_test_windows_items_changes_no_id_model_or_calibration():
     def fitted(rows):
-        setting = tiny.shop(rows=rows).setting
-        codes = quantise(embed_items(setting.past, Budget(2, 16, 0.02), 0, QUIET), 3, 4, 0)
-        initial, _ = pretrain(setting, Budget(2, 16, 0.01), QUIET)
-        teacher = setting.blueprint.model(initial.state_dict())
-        tune(teacher, setting, np.array([0, 1]), Budget(2, 16, 0.01), QUIET)
-        sums = measure_discrepancies(initial, [teacher], setting, 16, QUIET)
+        context = tiny.shop(rows=rows).context
+        codes = quantise(embed_items(context.past, Budget(2, 16, 0.02), 0, QUIET), 3, 4, 0)
+        initial, _ = pretrain(context, Budget(2, 16, 0.01), QUIET)
+        teacher = context.factory.model(initial.state_dict())
+        fine_tune(teacher, context, np.array([0, 1]), Budget(2, 16, 0.01), QUIET)
+        sums = measure_discrepancies([initial], [teacher], context, 16, [QUIET])[0]
         return torch.tensor(codes), initial.state_dict(), teacher.state_dict(), sums
 
     replaced = (

@@ -1,0 +1,1 @@
+"""Which rows a step takes, and the tensors that a model reads for them. All on the host."""

@@ -1,0 +1,40 @@
+"""Each CPU kernel against the plain formula in float64."""
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.testing import assert_close
+
+from klmopd_cli.models.kernels import MANY_ROWS, attention, linear
+from tests.tiny import quick
+
+
+def assert_same_values_and_gradients(kernel, formula, *shapes):
+    torch.manual_seed(0)
+    inputs = [torch.randn(shape, requires_grad=True) for shape in shapes]
+    results = kernel(*inputs), formula(*(each.double() for each in inputs)).float()
+    assert_close(*results, rtol=1e-4, atol=1e-4)
+    gradients = [torch.autograd.grad(result.sin().sum(), inputs) for result in results]
+    assert_close(*gradients, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("rows", [3, MANY_ROWS])
+def test_linear_is_a_matrix_product_and_an_optional_residual(rows):
+    shapes = (rows, 5), (7, 5), (rows, 7)
+    assert_same_values_and_gradients(linear, lambda x, w: x @ w.T, *shapes[:2])
+    assert_same_values_and_gradients(linear, lambda x, w, r: r + x @ w.T, *shapes)
+
+
+@quick
+@given(st.integers(1, 60), st.integers(1, 60))
+def test_attention_is_a_softmax_over_keys_for_any_numbers_of_queries_and_keys(queries, keys):
+    bias = torch.randn(2, 1, queries, keys, generator=torch.manual_seed(1))
+    bias[..., 1::3] = -torch.inf
+
+    def formula(q, k, v):
+        weights = (torch.einsum("bhqs,bhks->bhqk", q, k) * 0.3 + bias).softmax(-1)
+        return torch.einsum("bhqk,bhks->bqhs", weights, v).flatten(2)
+
+    shapes = (2, 3, queries, 4), (2, 3, keys, 4), (2, 3, keys, 4)
+    assert_same_values_and_gradients(lambda *qkv: attention(*qkv, bias, 0.3), formula, *shapes)
