@@ -66,7 +66,7 @@ class Batcher:
         snapshot = np.full(len(ends), len(self.statistics.cuts) - 1)
         positions = int((ends - starts).max())
         if self.padded:
-            positions = min(padding.power_of_two(positions), self.max_history)
+            positions = padding.aligned(min(padding.power_of_two(positions), self.max_history))
         packing = one_per_sequence(starts, ends, positions)
         batch = self._assemble(packing, ends, snapshot, np.arange(len(ends)), None, targets)
         return padding.pad_for_search(batch) if self.padded else batch
@@ -82,7 +82,7 @@ class Batcher:
         return min(int(np.diff(self.histories.log.offsets).max()), self.max_history)
 
     def _pack(self, ends: np.ndarray, query_request: np.ndarray) -> Packing:
-        sizes = (self._longest_history, padding.GROUP_SIZE) if self.padded else ()
+        sizes = (padding.aligned(self._longest_history), padding.GROUP_SIZE) if self.padded else ()
         return packed(self.segment_starts(ends), ends, query_request, self.causal, *sizes)
 
     def _snapshot(self, rows: np.ndarray) -> np.ndarray:

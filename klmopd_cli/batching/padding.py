@@ -19,6 +19,11 @@ def power_of_two(size: int) -> int:
     return 1 << max(size - 1, 0).bit_length()
 
 
+def aligned(positions: int) -> int:
+    """A multiple of 8. A GPU's attention would otherwise pad its bias in every call."""
+    return positions + -positions % 8
+
+
 def bucket(size: int) -> int:
     """`size`, rounded up to a power of the square root of two."""
     return math.ceil(2 ** (math.ceil(2 * math.log2(max(size, 1))) / 2))

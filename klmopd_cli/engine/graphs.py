@@ -56,9 +56,15 @@ class Graphs:
                 outputs = self._compute(unpack(batch.layout, inputs))
         except RuntimeError as error:
             self._failed, outputs = True, None
+            self._end_broken_capture()
             cause = str(error).partition("\n")[0]
             self._warn(f"going on more slowly, as a CUDA graph could not be captured: {cause}")
         self._graphs[batch.layout] = _Captured(graph, inputs, outputs)
+
+    def _end_broken_capture(self) -> None:
+        """One that CUDA broke off leaves the random generator unusable, until another has ended."""
+        with torch.cuda.graph(torch.cuda.CUDAGraph(), None, self._stream, "thread_local"):
+            torch.zeros(1, device="cuda")
 
     @contextmanager
     def _on_own_stream(self) -> Iterator[None]:

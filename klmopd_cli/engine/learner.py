@@ -1,7 +1,7 @@
 """A model in training: its optimiser, what it has logged, and its checkpoint."""
 
 from collections.abc import Iterable, Sequence
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 import torch
@@ -82,17 +82,21 @@ class Learner:
         else:
             norm = values.norm()
             self._trace[self.done, 0].add_(norm * 0)  # so that a NaN gradient shows in the loss
-            clipped = values / (norm / MAX_GRADIENT_NORM).clamp(min=1)
-            pieces = clipped.split([parameter.numel() for parameter in self._parameters])
-            for parameter, piece in zip(self._parameters, pieces, strict=True):
-                parameter.grad = piece.view_as(parameter)
+            torch.div(values, (norm / MAX_GRADIENT_NORM).clamp(min=1), out=self._gradient)
         rate = self._optimiser.defaults["lr"]
         for group in self._optimiser.param_groups:
             group["lr"] = rate * group.get("lr_multiplier", 1) * _schedule(self.done, self.steps)
         self._optimiser.step()
-        for parameter in self._parameters:
-            parameter.grad = None
         self.done += 1
+
+    @cached_property
+    def _gradient(self) -> Tensor:
+        """The parameters' `grad` are views of it."""
+        sizes = [parameter.numel() for parameter in self._parameters]
+        flat = self._parameters[0].new_zeros(sum(sizes))
+        for parameter, piece in zip(self._parameters, flat.split(sizes), strict=True):
+            parameter.grad = piece.view_as(parameter)
+        return flat
 
     def stop_if_diverged(self) -> None:
         """It waits for the device."""

@@ -43,6 +43,11 @@ def to_device(tree: T, device: torch.device) -> T:
     return map_leaves(Tensor, lambda tensor: tensor.to(device), tree)
 
 
+def new_buffer(size: int, pinned: bool) -> Tensor:
+    """A GPU copies from pinned memory several times faster."""
+    return torch.empty(size, dtype=torch.uint8, pin_memory=pinned)
+
+
 def pack(tree: Any, pinned: bool = False) -> Packed:
     spans: list[tuple[_Span, Tensor]] = []
     size = 0
@@ -55,7 +60,7 @@ def pack(tree: Any, pinned: bool = False) -> Packed:
         return span
 
     layout = map_leaves(Tensor, reserve, tree)
-    buffer = torch.empty(size, dtype=torch.uint8, pin_memory=pinned)
+    buffer = new_buffer(size, pinned)
     for span, tensor in spans:
         span.of(buffer).copy_(tensor)
     return Packed(layout, buffer)

@@ -6,8 +6,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+FEW_SEQUENCES = 16  # with fewer, an operation costs more to call than to run
 FEW_KEYS = 32  # with fewer, the fused attention kernel spends its time in scalar code
-MANY_ROWS = 1024  # with fewer, oneDNN takes longer to set up than it saves
+EPSILON = 1e-5  # PyTorch's own, for layer normalisation
+MANY_ROWS = 1024  # with fewer, the faster kernels take longer to set up than they save
 # PyTorch's float32 products go to MKL, which leaves half of an AMD core's AVX-512 width unused.
 USE_ONEDNN = torch.backends.cpu.get_cpu_capability() == "AVX512" and hasattr(
     torch.ops.mkldnn, "_linear_pointwise"
@@ -54,15 +56,32 @@ def attention(
     queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor, scale: float, rate: float = 0.0
 ) -> Tensor:
     """Inputs are `[batch, head, position, size]`, and the result `[batch, query, head * size]`."""
-    # The CPU's fused kernel also takes neither dropout nor a bias with a gradient.
-    if not queries.is_cpu or not (keys.shape[2] < FEW_KEYS or rate or bias.requires_grad):
+    count, key_count = queries.shape[2], keys.shape[2]
+    suits_fused = len(queries) < FEW_SEQUENCES or count == key_count >= FEW_KEYS
+    # The CPU's fused kernel takes neither dropout nor a bias with a gradient.
+    if not queries.is_cpu or (suits_fused and not rate and not bias.requires_grad):
         mixed = functional.scaled_dot_product_attention(
             queries, keys, values, bias.to(queries.dtype), rate, scale=scale
         )
-    elif keys.shape[2] < queries.shape[2]:  # a softmax is vectorised along the last axis
-        weights = ((keys * scale) @ queries.mT).add_(bias.mT).softmax(-2)
-        mixed = dropout(weights, rate).mT @ values
-    else:
-        weights = ((queries * scale) @ keys.mT).add_(bias).softmax(-1)
-        mixed = dropout(weights, rate) @ values
-    return mixed.transpose(1, 2).flatten(2)
+        return mixed.transpose(1, 2).flatten(2)
+
+    def one_head(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor) -> Tensor:
+        if key_count < count:  # a softmax is vectorised along the last axis, so that is the longer
+            weights = torch.baddbmm(bias.mT, keys, queries.mT, alpha=scale).softmax(1).mT
+        else:
+            weights = torch.baddbmm(bias, queries, keys.mT, alpha=scale).softmax(2)
+        return torch.bmm(dropout(weights, rate), values)
+
+    # Head by head, the products read their inputs where they lie.
+    inputs = queries, keys, values, bias.expand(-1, queries.shape[1], -1, -1)
+    return torch.cat([*map(one_head, *(each.unbind(1) for each in inputs))], dim=2)
+
+
+def layer_norm(hidden: Tensor) -> Tensor:
+    """Over the last axis, with no weights."""
+    width = hidden.shape[-1]
+    if not hidden.is_cpu or hidden.requires_grad or hidden.numel() < MANY_ROWS * width:
+        return functional.layer_norm(hidden, (width,), eps=EPSILON)
+    centred = hidden - hidden.mean(-1, keepdim=True)
+    variance = torch.linalg.vector_norm(centred, dim=-1, keepdim=True).square_().div_(width)
+    return centred.mul_(variance.add_(EPSILON).rsqrt_())

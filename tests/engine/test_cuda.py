@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from klmopd_cli.engine import graphs
+from klmopd_cli.engine import graphs, prefetch, threads
 from klmopd_cli.engine.devices import computing_on
 from klmopd_cli.engine.transfer import pack
 from klmopd_cli.models import sizes
@@ -90,19 +90,34 @@ def test_a_model_ranks_as_on_the_cpu_whatever_the_batch(backbone, copying, repla
     assert replays
 
 
-def test_a_failed_capture_is_told_once_and_the_work_goes_on(replays):
-    def reads_on_the_host(values):
-        return values * values.sum().item()
+@pytest.mark.parametrize(
+    "wait",
+    [lambda values: values.sum().item(), lambda _: torch.cuda.synchronize()],
+    ids=["refused by PyTorch", "broken off by CUDA"],
+)
+def test_a_failed_capture_is_told_once_and_the_work_goes_on(wait, replays):
+    def compute(values):
+        wait(values)
+        return (values + torch.rand_like(values) / 2).floor() * 2
 
     told = []
-    run = graphs.Graphs(reads_on_the_host, told.append)
-    results = [run(pack(torch.full((2,), float(n)))).tolist() for n in range(1, 5)]
-    assert results == [[2, 2], [8, 8], [18, 18], [32, 32]]
+    run = graphs.Graphs(compute, told.append)
+    assert [run(pack(torch.tensor([float(n)]))).item() for n in range(4)] == [0, 2, 4, 6]
     assert len(told) == 1 and "could not be captured" in told[0] and not replays
 
     later = graphs.Graphs(lambda values: values + torch.rand_like(values), told.append)
     assert all(1 <= later(pack(torch.ones(1))) < 2 for _ in range(3))
     assert len(told) == 1 and len(replays) == 2
+
+
+def test_forked_workers_give_the_weights_that_threads_give(monkeypatch):
+    shop, results = tiny.shop(device=GPU), []
+    for seconds in (0, 10**6):
+        monkeypatch.setattr(prefetch, "FORK_FROM_SECONDS", seconds)
+        with threads.one_core_per_task(4):
+            model, _ = pretrain(shop.context, Budget(STEPS, 24, 0.01), tiny.QUIET)
+        results.append(model.state_dict())
+    assert_close(*results, rtol=0, atol=0)
 
 
 def test_a_custom_arm_is_not_captured(replays):

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from klmopd_cli.models.kernels import MANY_ROWS, attention, linear
+from klmopd_cli.models.kernels import FEW_SEQUENCES, MANY_ROWS, attention, layer_norm, linear
 from tests.tiny import quick
 
 
@@ -27,14 +27,22 @@ def test_linear_is_a_matrix_product_and_an_optional_residual(rows):
 
 
 @quick
-@given(st.integers(1, 60), st.integers(1, 60))
-def test_attention_is_a_softmax_over_keys_for_any_numbers_of_queries_and_keys(queries, keys):
-    bias = torch.randn(2, 1, queries, keys, generator=torch.manual_seed(1))
+@given(st.sampled_from([2, FEW_SEQUENCES]), st.integers(1, 60), st.integers(1, 60))
+def test_attention_is_a_softmax_over_keys_at_any_size(batch, queries, keys):
+    bias = torch.randn(batch, 1, queries, keys, generator=torch.manual_seed(1))
     bias[..., 1::3] = -torch.inf
 
     def formula(q, k, v):
         weights = (torch.einsum("bhqs,bhks->bhqk", q, k) * 0.3 + bias).softmax(-1)
         return torch.einsum("bhqk,bhks->bqhs", weights, v).flatten(2)
 
-    shapes = (2, 3, queries, 4), (2, 3, keys, 4), (2, 3, keys, 4)
+    shapes = [(batch, 3, count, 4) for count in (queries, keys, keys)]
     assert_same_values_and_gradients(lambda *qkv: attention(*qkv, bias, 0.3), formula, *shapes)
+
+
+@pytest.mark.parametrize("rows", [3, MANY_ROWS])
+def test_layer_norm_centres_and_scales_each_row(rows):
+    hidden = torch.tensor([[1.0, 5.0], [7.0, 7.0], [3.002, 3.0]]).repeat(rows, 1)
+    small = 0.001 / (0.001**2 + 1e-5) ** 0.5
+    expected = torch.tensor([[-1, 1], [0, 0], [small, -small]]).repeat(rows, 1)
+    assert_close(layer_norm(hidden), expected, rtol=0, atol=1e-3)

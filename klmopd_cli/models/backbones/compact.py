@@ -16,7 +16,7 @@ from klmopd_cli.models.backbones.interface import (
     encoder_output,
     history_ages,
 )
-from klmopd_cli.models.kernels import attention, dropout, linear
+from klmopd_cli.models.kernels import attention, dropout, layer_norm, linear
 
 # The decoder's input mixes these two. The prefix leads, so that it can be matched in the history.
 SUMMARY_SCALE, PREFIX_SCALE = 0.5, 2.0
@@ -38,15 +38,11 @@ class Layer(nn.Module):
     def forward(self, hidden: Tensor, attend: Callable[[Tensor], Tensor]) -> Tensor:
         """`[batch, position, width]` to the same shape."""
         rate, rows = self.dropout if self.training else 0.0, hidden.flatten(0, 1)
-        normal = _normalise(rows)
+        normal = layer_norm(rows)
         attended = attend(linear(normal, self.project.weight).unflatten(0, hidden.shape[:2]))
         expanded = linear(normal, self.expand.weight).relu_()
         rows = linear(dropout(attended.flatten(0, 1), rate), self.merge.weight, rows)
         return linear(dropout(expanded, rate), self.contract.weight, rows).view_as(hidden)
-
-
-def _normalise(hidden: Tensor) -> Tensor:
-    return functional.layer_norm(hidden, hidden.shape[-1:])
 
 
 class Compact(nn.Module):
@@ -121,7 +117,7 @@ class Compact(nn.Module):
 
         for layer in self.encoder:
             hidden = layer(hidden, attend)
-        hidden = _normalise(hidden).flatten(0, 1)
+        hidden = layer_norm(hidden).flatten(0, 1)
         summary = hidden.index_select(0, batch.last)
         projected = linear(hidden, self.keys_and_values.weight).view(split)
         return encoder_output(batch, summary, projected, self._recency_bias(*history_ages(batch)))
@@ -140,4 +136,4 @@ class Compact(nn.Module):
         hidden, scale = states.flatten(1, 2), self.dims.head_size**-0.5
         for index, layer in enumerate(self.decoder):
             hidden = layer(hidden, partial(history.attend, index, scale=scale))
-        return apply_heads(self.heads, level, _normalise(hidden).view_as(states)), states[:, :, -1]
+        return apply_heads(self.heads, level, layer_norm(hidden).view_as(states)), states[:, :, -1]

@@ -67,8 +67,12 @@ def apply_heads(heads: nn.ModuleList, level: int, hidden: Tensor) -> Tensor:
     """`[query, beam, level, width]` to logits. Each level from `level` on has its own head."""
     if hidden.shape[2] == 1:
         return heads[level](hidden)
-    by_level = enumerate(hidden.unbind(2), level)
-    return torch.stack([heads[index](vectors) for index, vectors in by_level], dim=2)
+    own = list(heads)[level : level + hidden.shape[2]]
+    weights = torch.stack([head.get_parameter("weight") for head in own])
+    logits = torch.einsum("qblw,ltw->qblt", hidden, weights)
+    if own[0].bias is None:
+        return logits
+    return logits + torch.stack([head.get_parameter("bias") for head in own])
 
 
 class Backbone(Protocol):
