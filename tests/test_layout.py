@@ -13,7 +13,7 @@ PACKAGE = Path(klmopd_cli.__file__).parent
 # Each part imports only from those after it.
 PARTS = [
     *("cli", "report", "runs", "evaluation", "training", "distill", "models", "semantic_ids"),
-    *("engine", "data", "spec"),
+    *("engine", "ingest", "data", "spec"),
 ]
 
 

@@ -12,7 +12,7 @@ def init(
     log: Annotated[str, typer.Argument(metavar="LOG", help="A file, a folder or a glob.")],
 ) -> None:
     """Propose a commented spec for a log."""
-    from klmopd_cli.data.proposal import propose_spec
+    from klmopd_cli.ingest.init.proposal import propose_spec
 
     write_text(propose_spec(log))
 
@@ -32,7 +32,7 @@ def check(
     import pandas as pd
 
     from klmopd_cli.cli.progress import Terminal
-    from klmopd_cli.data.reading import read_log
+    from klmopd_cli.ingest.log_reader import read_log
     from klmopd_cli.runs.preview import preview
 
     with Terminal(quiet).stage(f"reading {loaded.data.label}"):

@@ -67,9 +67,9 @@ def recommend(
     loaded = None if model else load_spec(spec, overrides or ())
 
     from klmopd_cli.cli.progress import Terminal
-    from klmopd_cli.data.item_tables import read_item_list
-    from klmopd_cli.data.reading import read_histories, read_log
     from klmopd_cli.engine.devices import choose_device, tune_host
+    from klmopd_cli.ingest.item_tables import read_item_list
+    from klmopd_cli.ingest.log_reader import read_histories, read_log
     from klmopd_cli.runs.serving import NotTrainedError, load_model, trained_folder
 
     choose_device(device)

@@ -10,11 +10,11 @@ import torch
 
 from klmopd_cli.data.histories import Histories
 from klmopd_cli.data.log import Log
-from klmopd_cli.data.reading import read_log, source_files
 from klmopd_cli.data.statistics import ItemStatistics, measure_items
 from klmopd_cli.engine.checkpoints import Monitor
 from klmopd_cli.errors import InputError
 from klmopd_cli.evaluation.exam import Exam
+from klmopd_cli.ingest.log_reader import read_log, source_files
 from klmopd_cli.runs.files import Arrays, digest_of, flatten, restore
 from klmopd_cli.runs.inputs import Inputs
 from klmopd_cli.runs.store import Store, Stored

@@ -13,11 +13,11 @@ import torch
 
 from klmopd_cli.data.histories import Vocabulary
 from klmopd_cli.data.log import Log
-from klmopd_cli.data.reading import read_histories
 from klmopd_cli.data.statistics import ItemStatistics
 from klmopd_cli.engine.devices import choose_device
 from klmopd_cli.errors import InputError, RunError
 from klmopd_cli.evaluation.lists import Wish, top_items
+from klmopd_cli.ingest.log_reader import read_histories
 from klmopd_cli.models.blueprint import Blueprint
 from klmopd_cli.runs.audience import Audience
 from klmopd_cli.runs.experiment_folder import ExperimentFolder

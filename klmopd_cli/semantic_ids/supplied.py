@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from klmopd_cli.data.histories import Vocabulary
-from klmopd_cli.data.item_tables import read_item_vectors
 from klmopd_cli.data.ragged import run_heads, run_starts
 from klmopd_cli.errors import InputError
+from klmopd_cli.ingest.item_tables import read_item_vectors
 from klmopd_cli.spec.training import MAX_CODEBOOK_SIZE, MAX_LEVELS
 
 

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 
 from klmopd_cli.data.facts import describe
-from klmopd_cli.data.reading import read_log
 from klmopd_cli.data.split import split_log
 from klmopd_cli.errors import InputError
+from klmopd_cli.ingest.log_reader import read_log
 from klmopd_cli.spec.loading import load_spec
 from klmopd_cli.spec.training import EvaluationSpec
-from tests.data.log_files import HEADER, read, rows_of, spec_for
+from tests.ingest.log_files import HEADER, read, rows_of, spec_for
 
 BOTH = {"all": {}, "sales": {"weight": ["price"]}}
 
@@ -56,8 +56,8 @@ def test_the_past_is_the_same_whatever_the_test_window_holds(split):
 
 
 def test_histories_and_selections_match_a_plain_count_across_blocks(split, monkeypatch):
-    for module in ("log", "ordering"):
-        monkeypatch.setattr(f"klmopd_cli.data.{module}.BLOCK_ROWS", 16)
+    for module in ("data.log", "ingest.ordering"):
+        monkeypatch.setattr(f"klmopd_cli.{module}.BLOCK_ROWS", 16)
     random = np.random.default_rng(0)
     log = split([(*row, "buy", 1) for row in random.integers(1, [20, 90, 12], (200, 3))]).log
     rows = rows_of(log)

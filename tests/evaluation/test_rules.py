@@ -7,12 +7,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from klmopd_cli.data.histories import Vocabulary
-from klmopd_cli.data.reading import read_log
 from klmopd_cli.data.split import Split, split_log
 from klmopd_cli.evaluation import rules
 from klmopd_cli.evaluation.exam import Exam
 from klmopd_cli.evaluation.metrics import metric_rows
 from klmopd_cli.evaluation.rules import rank_by_rule
+from klmopd_cli.ingest.log_reader import read_log
 from klmopd_cli.spec.arms import RULES
 from klmopd_cli.spec.loading import load_spec
 from tests import tiny

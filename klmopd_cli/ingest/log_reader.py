@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
-from klmopd_cli.data.cells import by_distinct, is_numeric, parse_numbers
-from klmopd_cli.data.files import find_files
-from klmopd_cli.data.formats import open_table
 from klmopd_cli.data.log import Log
-from klmopd_cli.data.ordering import ordered_log
-from klmopd_cli.data.records import open_frame
-from klmopd_cli.data.scanning import Chunk, Scan
 from klmopd_cli.data.simulator import simulate
-from klmopd_cli.data.table import Table, choices, matching_columns
-from klmopd_cli.data.times import UNREADABLE, microseconds, read_times
 from klmopd_cli.errors import InputError
+from klmopd_cli.ingest.files import find_files
+from klmopd_cli.ingest.formats import open_table
+from klmopd_cli.ingest.ordering import ordered_log
+from klmopd_cli.ingest.records import open_frame
+from klmopd_cli.ingest.scanning import Chunk, Scan
+from klmopd_cli.ingest.tables import Table, choices, matching_columns
+from klmopd_cli.ingest.times import UNREADABLE, microseconds, read_times
+from klmopd_cli.ingest.values import by_distinct, is_numeric, parse_numbers
 from klmopd_cli.spec.data import Columns, DataSpec, Objective, Source
 from klmopd_cli.spec.presets import PRESETS
 

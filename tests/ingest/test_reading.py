@@ -11,10 +11,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from klmopd_cli.data.reading import read_histories, read_log, source_files
 from klmopd_cli.errors import InputError
+from klmopd_cli.ingest.log_reader import read_histories, read_log, source_files
 from klmopd_cli.spec.data import DataSpec
-from tests.data.log_files import HEADER, OBJECTIVES, read, rows_of, spec_for
+from tests.ingest.log_files import HEADER, OBJECTIVES, read, rows_of, spec_for
 
 PLAIN = HEADER + "a,x,1,view,\na,y,2,buy,2.5\n"
 PLAIN_ROWS = [("a", "x", 1, "view", 1, 0), ("a", "y", 2, "buy", 0, 2.5)]
@@ -175,7 +175,7 @@ def test_bad_input_names_its_place_and_cause(path, content, message):
 
 
 def test_a_log_of_many_batches_keeps_its_row_numbers_and_one_reading_of_dates(path, monkeypatch):
-    monkeypatch.setattr("klmopd_cli.data.delimited.BLOCK_BYTES", 256)
+    monkeypatch.setattr("klmopd_cli.ingest.delimited.BLOCK_BYTES", 256)
     text = HEADER + "a,x,1/2/1970,view\na,x,1/2/1970,buy,1\n" * 100 + "a,x,13/1/1970,view,\n"
     assert read(path, text)[0].time.tolist() == [12 * 86_400e6] + [31 * 86_400e6] * 200
     with pytest.raises(InputError, match="row 203: cannot read 'free'"):

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from klmopd_cli.data.cells import parse_numbers
-from klmopd_cli.data.table import choices, plain
 from klmopd_cli.errors import InputError
+from klmopd_cli.ingest.tables import choices, plain
+from klmopd_cli.ingest.values import parse_numbers
 from klmopd_cli.spec.data import event_name
 from klmopd_cli.spec.experiment import is_objective_name
 

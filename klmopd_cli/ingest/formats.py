@@ -13,11 +13,11 @@ import numpy as np
 import pyarrow as pa
 from python_calamine import CalamineError, CalamineWorkbook
 
-from klmopd_cli.data.delimited import BLOCK_BYTES, open_delimited
-from klmopd_cli.data.files import open_bytes, open_text
-from klmopd_cli.data.records import open_json_lines, open_parquet
-from klmopd_cli.data.table import HEAD_ROWS, Batch, Table, choices, header_of, named_header
 from klmopd_cli.errors import InputError
+from klmopd_cli.ingest.delimited import BLOCK_BYTES, open_delimited
+from klmopd_cli.ingest.files import open_bytes, open_text
+from klmopd_cli.ingest.records import open_json_lines, open_parquet
+from klmopd_cli.ingest.tables import HEAD_ROWS, Batch, Table, choices, header_of, named_header
 from klmopd_cli.spec.data import Source
 
 

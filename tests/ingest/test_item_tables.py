@@ -1,8 +1,8 @@
 import pandas as pd
 import pytest
 
-from klmopd_cli.data.item_tables import read_item_list, read_item_vectors
 from klmopd_cli.errors import InputError
+from klmopd_cli.ingest.item_tables import read_item_list, read_item_vectors
 
 VECTORS = [[0.5, -1], [2, 3]]
 

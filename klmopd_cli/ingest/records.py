@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from klmopd_cli.data.files import open_text
-from klmopd_cli.data.table import Batch, Table, matching_columns
 from klmopd_cli.errors import InputError
+from klmopd_cli.ingest.files import open_text
+from klmopd_cli.ingest.tables import Batch, Table, matching_columns
 from klmopd_cli.spec.data import Source
 
 BATCH_ROWS = 1 << 16

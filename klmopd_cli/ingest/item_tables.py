@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from klmopd_cli.data.cells import as_ids, as_text, is_numeric, parse_numbers, whole_ids
-from klmopd_cli.data.files import find_files
-from klmopd_cli.data.formats import open_table
-from klmopd_cli.data.records import is_list
-from klmopd_cli.data.table import Table, plain
 from klmopd_cli.errors import InputError
+from klmopd_cli.ingest.files import find_files
+from klmopd_cli.ingest.formats import open_table
+from klmopd_cli.ingest.records import is_list
+from klmopd_cli.ingest.tables import Table, plain
+from klmopd_cli.ingest.values import as_ids, as_text, is_numeric, parse_numbers, whole_ids
 from klmopd_cli.spec.data import Source
 
 ITEM_HEADER = r"|id|item|sku|(item|sku|product|stock|article)(id|code)"

@@ -8,13 +8,13 @@ import pandas as pd
 import pytest
 
 from klmopd_cli.data.facts import describe
-from klmopd_cli.data.proposal import propose_spec
-from klmopd_cli.data.reading import read_histories, read_log
 from klmopd_cli.data.split import split_log
 from klmopd_cli.errors import InputError
+from klmopd_cli.ingest.init.proposal import propose_spec
+from klmopd_cli.ingest.log_reader import read_histories, read_log
 from klmopd_cli.spec.loading import load_spec
 from klmopd_cli.spec.presets import PRESETS
-from tests.data.log_files import rows_of
+from tests.ingest.log_files import rows_of
 
 REAL = Path(__file__).parents[3] / "shared" / "data"
 T = 1_511_600_000

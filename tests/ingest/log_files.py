@@ -1,6 +1,6 @@
 """Small logs for the readers' tests."""
 
-from klmopd_cli.data.reading import read_log
+from klmopd_cli.ingest.log_reader import read_log
 from klmopd_cli.spec.experiment import Spec
 
 COLUMNS = {"user": "user", "item": "item", "time": "time", "event": "event"}

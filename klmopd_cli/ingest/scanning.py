@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from klmopd_cli.data.cells import as_ids, as_text, is_numeric, whole_ids
-from klmopd_cli.data.table import Table, matching_columns
-from klmopd_cli.data.times import compact_times
 from klmopd_cli.errors import InputError
+from klmopd_cli.ingest.tables import Table, matching_columns
+from klmopd_cli.ingest.times import compact_times
+from klmopd_cli.ingest.values import as_ids, as_text, is_numeric, whole_ids
 from klmopd_cli.spec.data import DataSpec, Objective, Source, event_name
 
 MAX_ROWS = 1_000_000_000

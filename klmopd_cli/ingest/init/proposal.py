@@ -8,10 +8,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from klmopd_cli.data.cells import as_text
-from klmopd_cli.data.files import find_files
-from klmopd_cli.data.formats import open_table
-from klmopd_cli.data.guessing import (
+from klmopd_cli.data.split import split_log
+from klmopd_cli.errors import InputError
+from klmopd_cli.ingest.files import find_files
+from klmopd_cli.ingest.formats import open_table
+from klmopd_cli.ingest.init.guessing import (
     INTEREST,
     PURCHASE,
     TIME_CELL,
@@ -19,10 +20,9 @@ from klmopd_cli.data.guessing import (
     guess_columns,
     guess_objectives,
 )
-from klmopd_cli.data.reading import read_log
-from klmopd_cli.data.split import split_log
-from klmopd_cli.data.table import Table, matching_columns
-from klmopd_cli.errors import InputError
+from klmopd_cli.ingest.log_reader import read_log
+from klmopd_cli.ingest.tables import Table, matching_columns
+from klmopd_cli.ingest.values import as_text
 from klmopd_cli.spec.data import DataSpec, Source, event_name
 from klmopd_cli.spec.loading import validate_spec
 from klmopd_cli.spec.presets import PRESETS

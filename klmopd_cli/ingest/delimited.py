@@ -15,9 +15,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from klmopd_cli.data.files import open_bytes, open_text
-from klmopd_cli.data.table import HEAD_ROWS, Batch, Table, header_of, named_header
 from klmopd_cli.errors import InputError
+from klmopd_cli.ingest.files import open_bytes, open_text
+from klmopd_cli.ingest.tables import HEAD_ROWS, Batch, Table, header_of, named_header
 from klmopd_cli.spec.data import Source
 
 SEPARATORS = "\t,;|"

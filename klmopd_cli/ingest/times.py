@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from klmopd_cli.data.cells import as_text, by_distinct, is_numeric
 from klmopd_cli.errors import InputError
+from klmopd_cli.ingest.values import as_text, by_distinct, is_numeric
 from klmopd_cli.spec.data import TIME_UNITS
 
 UNREADABLE = np.iinfo(np.int64).min
@@ -28,10 +28,6 @@ ORDERS = {"day-first": r"\3-\2-\1", "month-first": r"\3-\1-\2", "year-first": r"
 
 def microseconds(moment: datetime) -> int:
     return (moment - EPOCH) // timedelta(microseconds=1)
-
-
-def time_text(time: int) -> str:
-    return (EPOCH + timedelta(microseconds=int(time))).strftime("%Y-%m-%d %H:%M:%S")
 
 
 def compact_times(cells: pa.Array, form: str | None, place: str, rows: np.ndarray) -> pa.Array:

@@ -1,0 +1,1 @@
+"""Reads logs, histories and item tables from the files that people have."""

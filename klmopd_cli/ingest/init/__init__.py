@@ -1,0 +1,1 @@
+"""`klmopd init`: proposes a spec for a log."""
