@@ -16,6 +16,10 @@ def time_text(time: int) -> str:
     return str(np.datetime64(int(time) // 1_000_000, "s")).replace("T", " ")
 
 
+def largest_share(weight: np.ndarray) -> float:
+    return float(np.sort(weight)[-LARGEST_ROWS:].sum() / weight.sum())
+
+
 def describe(split: Split, left_out: Mapping[str, int], spec: Spec) -> list[Fact]:
     """Counts are ints and shares are floats from 0 to 1."""
     log, catalogue = split.log, split.in_catalogue
@@ -70,7 +74,7 @@ def _scoring_facts(split: Split, catalogue: np.ndarray, objectives: list[str]) -
     )
     for name, column in zip(objectives, log.weight.T, strict=True):
         weight = column[scored]
-        weight = np.sort(weight[weight > 0])
-        share = float(weight[-LARGEST_ROWS:].sum() / weight.sum())
+        weight = weight[weight > 0]
+        share = largest_share(weight)
         yield f"{name}: scored rows", len(weight)
         yield f"{name}: share of scored weight in its {LARGEST_ROWS} largest rows", share
