@@ -5,16 +5,20 @@ from typing import Annotated
 import typer
 
 from klmopd_cli.cli import options as o
-from klmopd_cli.cli.output import resolve_format, write_rows, write_text
+from klmopd_cli.cli.output import resolve_format, say, write_rows, write_text
 
 
 def init(
     log: Annotated[str, typer.Argument(metavar="LOG", help="A file, a folder or a glob.")],
+    overrides: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Settle a key of the spec. Repeatable."),
+    ] = None,
 ) -> None:
     """Propose a commented spec for a log."""
     from klmopd_cli.ingest.init.proposal import propose_spec
 
-    write_text(propose_spec(log))
+    write_text(propose_spec(log, overrides or (), say))
 
 
 def check(
@@ -35,7 +39,10 @@ def check(
     from klmopd_cli.ingest.log_reader import read_log
     from klmopd_cli.runs.preview import preview
 
-    with Terminal(quiet).stage(f"reading {loaded.data.label}"):
+    terminal = Terminal(quiet)
+    with terminal.stage(f"reading {loaded.data.label}"):
         log, left_out = read_log(loaded.data, loaded.objectives)
-    facts = pd.DataFrame(preview(loaded, log, left_out), columns=["fact", "value"], dtype=object)
-    write_rows(facts, resolve_format(format))
+    facts, warnings = preview(loaded, log, left_out)
+    write_rows(pd.DataFrame(facts, columns=["fact", "value"], dtype=object), resolve_format(format))
+    for warning in warnings:
+        terminal.warn(warning)

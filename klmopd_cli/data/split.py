@@ -42,20 +42,23 @@ def split_log(log: Log, spec: Spec, final: bool = False) -> Split:
     total = first + second + (0 if final else third)
     shares = first / total, (first + second) / total
     rows = len(log)
+    # `order` spreads rows of one time over microseconds, and no cut may fall among those.
+    has_order = any(each.columns and each.columns.order for each in spec.data.sources)
+    tick = 1_000_000 if has_order else 1
     if spec.evaluation.window == "validation" and not final:
-        log = log.select(log.time < _cuts(log.time, shares)[1])
-    split = Split(log, *_cuts(log.time, shares), spec.data.min_item_count, rows - len(log))
+        log = log.select(log.time < _cuts(log.time, shares, tick)[1])
+    split = Split(log, *_cuts(log.time, shares, tick), spec.data.min_item_count, rows - len(log))
     _refuse_empty_windows(split, list(spec.objectives), final)
     return split
 
 
-def _cuts(time: np.ndarray, shares: tuple[Fraction, Fraction]) -> tuple[int, int]:
+def _cuts(time: np.ndarray, shares: tuple[Fraction, Fraction], tick: int) -> tuple[int, int]:
     indices = [int(len(time) * share) for share in shares if share < 1]
-    cuts = [*np.partition(time, indices)[indices].tolist(), int(time.max()) + 1]
+    cuts = [*(np.partition(time, indices)[indices] // tick * tick).tolist(), int(time.max()) + 1]
     middle_start, test_start = cuts[:2]
     if middle_start == test_start:
-        middle_start = int(time.max(where=time < test_start, initial=time.min()))
-    if middle_start == time.min():
+        middle_start = int(time.max(where=time < test_start, initial=time.min())) // tick * tick
+    if middle_start <= time.min():
         raise InputError(
             f"the log is too small to split by time: its {len(time):,} rows have "
             f"{len(np.unique(time)):,} distinct times, and none falls in the pretraining window. "
@@ -70,6 +73,11 @@ def _refuse_empty_windows(split: Split, objectives: list[str], final: bool) -> N
     if catalogue.sum() < 2:
         remedy = "Lower data.min_item_count" if shrunk else "Check data.columns.item"
         raise InputError(f"the catalogue is too small: it needs two items or more. {remedy}")
+    if not log.history_length.any() and len(log) > len(log.user_ids):
+        raise InputError(
+            "each user (or session) has one time, so no row has a history. Name a column that "
+            "breaks the ties, such as an offset or a time of day, in data.columns.order"
+        )
     for window, rows in split.windows().items():
         if final and window == "test":
             continue

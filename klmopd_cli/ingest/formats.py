@@ -1,11 +1,8 @@
 """Opens a file of any supported format, which its content tells."""
 
-import csv
 import re
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,53 +11,39 @@ import pyarrow as pa
 from python_calamine import CalamineError, CalamineWorkbook
 
 from klmopd_cli.errors import InputError
-from klmopd_cli.ingest.delimited import BLOCK_BYTES, open_delimited
-from klmopd_cli.ingest.files import open_bytes, open_text
-from klmopd_cli.ingest.records import open_json_lines, open_parquet
+from klmopd_cli.ingest.delimited import open_delimited
+from klmopd_cli.ingest.files import HEAD_BYTES, explained, find_encoding, open_bytes, open_text
+from klmopd_cli.ingest.records import open_json, open_parquet
 from klmopd_cli.ingest.tables import HEAD_ROWS, Batch, Table, choices, header_of, named_header
 from klmopd_cli.spec.data import Source
 
+PARQUET, WORKBOOKS = b"PAR1", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # their first bytes
+SPREADSHEET_DIGITS = 15  # a longer number has been rounded
+
+
+def magic_of(path: Path) -> bytes:
+    with open_bytes(path) as stream:
+        return stream.read(4)
+
 
 def open_table(path: Path, place: str, source: Source) -> Table:
-    with _explained(place, source):
-        with open_bytes(path) as stream:
-            magic = stream.read(4)
-        if magic == b"PAR1":
-            table = open_parquet(path, place, source)
-        elif magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
-            table = _open_workbook(path, place, source)
-        else:
-            with open_text(path, source.encoding, errors="replace") as text:
-                start = re.sub(r"[ \t]|(?<=[\[{])\s+", "", text.read(4096).lstrip())
-            if start.startswith(("[{", "[]")):
-                raise InputError(f"{place} is one JSON list; write one object on each line")
-            is_json = re.search(r'^\{["}]', start, re.MULTILINE)
-            table = (open_json_lines if is_json else open_delimited)(path, place, source)
-
-    def read(indices: list[int]) -> Iterator[Batch]:
-        with _explained(place, source):
-            yield from table.read(indices)
-
-    return replace(table, read=read)
-
-
-@contextmanager
-def _explained(place: str, source: Source) -> Iterator[None]:
-    """Turns the libraries' complaints about a file into one message."""
-    try:
-        yield
-    except InputError:
-        raise
-    except (OSError, ValueError, RecursionError, csv.Error, pa.ArrowException) as error:
-        cause = getattr(error, "strerror", None) or str(error).partition("\n")[0][:160]
-        if isinstance(error, UnicodeError) or "UTF8" in cause:
-            raise InputError(
-                f"{place} is not {source.encoding} text. Save it as UTF-8, or set data.encoding: "
-                "spreadsheets write cp1252 or utf-16. If it is compressed, unpack it"
-            ) from None
-        if "straddl" in cause:
-            cause = f"a row is over {BLOCK_BYTES >> 20} MB long, or a quote is never closed"
-        raise InputError(f"cannot read {place}: {cause!r}. Is it whole, and a table?") from None
+    with explained(place):
+        if (magic := magic_of(path)) == PARQUET:
+            return open_parquet(path, place, source)
+        if magic in WORKBOOKS:
+            return _open_workbook(path, place, source)
+        with open_text(path, find_encoding(path, source.encoding, HEAD_BYTES), "replace") as text:
+            head = text.read(HEAD_BYTES)
+        if "\0" in head[:20]:
+            raise UnicodeError
+        if not re.search(r'[^\s,;|"]', head):
+            return Table(place)
+        is_list = bool(re.match(r"\s*\[\s*[{\]]", head))
+        if is_list or re.search(r'^[ \t]*\{\s*["}]', head[:4096], re.MULTILINE):
+            return open_json(path, place, source, is_list)
+        if len(head) == HEAD_BYTES and not re.search("[\r\n]", head):
+            raise InputError(f"{place}: its first line is over 128 KB long, so it is not a table")
+        return open_delimited(path, place, source, head)
 
 
 def _open_workbook(path: Path, place: str, source: Source) -> Table:
@@ -76,16 +59,13 @@ def _open_workbook(path: Path, place: str, source: Source) -> Table:
                 for name in ([source.sheet] if source.sheet else book.sheet_names)
             }
     except CalamineError:
-        raise InputError(
-            f"{place} is not a workbook that can be opened. If it is an archive, unpack it"
-        ) from None
+        raise InputError(f"{place} is not a readable workbook. If an archive, unpack it") from None
     heads = {name: [[*map(_text, row)] for row in sheets[name][:HEAD_ROWS]] for name in sheets}
     filled = [name for name, head in heads.items() if any(map(any, head))]
-    wide = [name for name in filled if len(heads[name][0]) > 2]
     found = [name for name in filled if named_header(heads[name], source) is not None]
-    found = found or wide or filled
+    found = found or [name for name in filled if len(heads[name][0]) > 2] or filled
     if not found:
-        return Table(place, [], lambda _: iter(()))
+        return Table(place)
     if len(found) > 1:
         raise InputError(f"{place} has tables on the sheets {found}; name one in data.sheet")
     names, skipped = header_of(heads[found[0]], source)
@@ -100,4 +80,6 @@ def _open_workbook(path: Path, place: str, source: Source) -> Table:
 
 def _text(cell: Any) -> str:
     """A spreadsheet keeps every number as a float."""
-    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip()
+    if isinstance(cell, int | float) and not isinstance(cell, bool) and cell % 1 == 0:
+        return f"{cell:.0f}" if abs(cell) < 10**SPREADSHEET_DIGITS else f"{cell:.16e}"
+    return str(cell).strip()

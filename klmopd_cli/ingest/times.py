@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -11,18 +12,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from klmopd_cli.errors import InputError
+from klmopd_cli.ingest.tables import Column
 from klmopd_cli.ingest.values import as_text, by_distinct, is_numeric
 from klmopd_cli.spec.data import TIME_UNITS
 
 UNREADABLE = np.iinfo(np.int64).min
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-EARLIEST, LATEST = -6.2e16, 2.5e17  # within the years 1 to 9999
+EARLIEST, LATEST = -62_135_596_800e6, 253_402_300_800e6  # the years 1 to 9999
 NUMBER = r"-?\d+(\.\d+)?(e\+?\d+)?|\d\.\d{9,}E\+?\d+"  # a spreadsheet's 1.51E+09 has lost digits
 SHORT_DATE = r"^(\d{1,2})[./-] ?(\d{1,2})[./-] ?(\d{4}|\d{2})\b,?"
 WHOLE_DATE = (  # 2010-12-01, 20101201T, 1 Dec 2010, Dec 1, 2010
     r"\d{4}(?:[-/.]\d|\d{4}[T ])"
     r"|.*(?:\d[a-z]*[ .-]+[A-Za-z]{3}[^\d:]+|[A-Za-z]{3}.* \d+[a-z]*,? )\d\d"
 )
+DIGIT_DATES = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+SAMPLE_CELLS = 100  # of each chunk, to tell what a column's numbers count
 ORDERS = {"day-first": r"\3-\2-\1", "month-first": r"\3-\1-\2", "year-first": r"\1-\2-\3"}
 
 
@@ -30,21 +34,21 @@ def microseconds(moment: datetime) -> int:
     return (moment - EPOCH) // timedelta(microseconds=1)
 
 
-def compact_times(cells: pa.Array, form: str | None, place: str, rows: np.ndarray) -> pa.Array:
+def compact_times(column: Column, form: str | None) -> pa.Array:
     """Converts at once what needs no look at the rest of the column: integers and ISO times."""
-    if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
-        return cells.cast(pa.timestamp("us"), safe=False)
+    if pa.types.is_timestamp(column.cells.type) or pa.types.is_date(column.cells.type):
+        return column.cells.cast(pa.timestamp("us"), safe=False)
     if form and "%" in form:
-        return as_text(cells, place, rows)
-    if is_numeric(cells):
-        return cells
-    text = as_text(cells, place, rows)
-    for kind in (pa.int64(), pa.timestamp("us"), pa.timestamp("us", "UTC")):
-        try:
-            text[:1].cast(kind)  # a failing cast is slow, so one cell goes first
-            return text.cast(kind)
-        except pa.ArrowInvalid:
-            continue
+        return as_text(column)
+    if is_numeric(column.cells):
+        return column.cells
+    text = as_text(column)
+    first = text[0].as_py()
+    zone = "UTC" if re.search(r":.*[Z+-]", first) else None
+    kind = pa.int64() if first.lstrip("-").isdecimal() else pa.timestamp("us", zone)
+    with suppress(pa.ArrowInvalid):
+        text[:1].cast(kind)  # a failing cast is slow, so one cell goes first
+        return text.cast(kind)
     return text
 
 
@@ -53,7 +57,7 @@ def read_times(chunks: Sequence[pa.Array], form: str | None, place: str) -> Iter
     texts = [chunk for chunk in chunks if chunk.type == pa.string()]
     unit = form if form in (*TIME_UNITS, "spreadsheet") else None
     if form is None:
-        unit = _unit_of(list(filter(is_numeric, chunks)), texts, place)
+        unit = _unit_of(chunks, place)
     parsed = by_distinct(texts, lambda distinct: _from_text(distinct, form, unit, place))
     for chunk in chunks:
         if chunk.type == pa.string():
@@ -61,25 +65,40 @@ def read_times(chunks: Sequence[pa.Array], form: str | None, place: str) -> Iter
         elif is_numeric(chunk):
             yield _from_numbers(chunk.to_numpy(zero_copy_only=False), unit)
         else:
-            times = chunk.cast(pa.int64()).fill_null(UNREADABLE).to_numpy()
-            yield np.where((times > EARLIEST) & (times < LATEST), times, UNREADABLE)
+            yield _in_range(chunk.to_numpy(zero_copy_only=False).view(np.int64))
 
 
-def _unit_of(numbers: list[pa.Array], texts: list[pa.Array], place: str) -> str | None:
-    """What only the range of a whole column of numbers can tell."""
-    for text in texts:
-        plain = text.filter(pc.match_substring_regex(text, r"^\d+([.,]\d+)?$"))
-        numbers.append(pc.replace_substring(plain, ",", ".").cast(pa.float64()))
-    ends = [end for chunk in numbers for end in pc.min_max(chunk).as_py().values() if end]
-    if ends and all(30_000 < end < 60_000 for end in ends):
-        raise InputError(
-            f"{place}: the time {ends[0]} could be a spreadsheet's day number. "
-            "Set data.time_format to spreadsheet or seconds"
-        )
-    for digits, pattern in ((8, "%Y%m%d"), (12, "%Y%m%d%H%M"), (14, "%Y%m%d%H%M%S")):
-        if ends and all(1900 <= end // 10 ** (digits - 4) <= 2100 for end in ends):
+def _in_range(times: np.ndarray) -> np.ndarray:
+    return np.where((times >= EARLIEST) & (times < LATEST), times.astype(np.int64), UNREADABLE)
+
+
+def _unit_of(chunks: Sequence[pa.Array], place: str) -> str | None:
+    """What most of a column's numbers are, so that a stray one cannot change how the rest read."""
+    samples = [np.empty(0)]
+    for chunk in (each for each in chunks if not pa.types.is_timestamp(each.type)):
+        sample = chunk[:: 1 + len(chunk) // SAMPLE_CELLS]
+        if not is_numeric(sample):
+            plain = sample.filter(pc.match_substring_regex(sample, r"^\d+([.,]\d+)?$"))
+            sample = pc.replace_substring(plain, ",", ".").cast(pa.float64())
+        samples.append(sample.to_numpy(zero_copy_only=False))
+    numbers = np.concatenate(samples)
+    if not len(numbers := numbers[numbers > 0]):
+        return None
+
+    def share(values: np.ndarray, low: float, high: float) -> float:
+        return np.count_nonzero((values >= low) & (values < high)) / len(numbers)
+
+    for digits, pattern in DIGIT_DATES.items():
+        dates = share(numbers / 10 ** (digits - 4), 1990 if digits == 10 else 1900, 2101)
+        if dates > 0.5 and np.mean(_from_numbers(numbers, pattern) != UNREADABLE) >= 0.5:
             return pattern
-    return None
+    if share(numbers, 30_000, 60_000) > 0.9:
+        doubt = "a spreadsheet's day number. Set data.time_format to spreadsheet or seconds"
+    elif share(numbers[(numbers > 1e6) & (numbers < 32e6)] % 10_000, 1990, 2040) > 0.9:
+        doubt = "a date that ends in its year. Set data.time_format to '%d%m%Y' or '%m%d%Y'"
+    else:
+        return None
+    raise InputError(f"{place}: the time {numbers[0]:.10g} could be {doubt}")
 
 
 def _from_numbers(numbers: np.ndarray, unit: str | None) -> np.ndarray:
@@ -92,8 +111,7 @@ def _from_numbers(numbers: np.ndarray, unit: str | None) -> np.ndarray:
     size = np.searchsorted([1e11, 1e14, 1e17], np.abs(numbers), side="right") if not unit else 0
     scale = TIME_UNITS[unit] if unit else np.array([*TIME_UNITS.values()])[size]
     with np.errstate(over="ignore", invalid="ignore"):
-        times = np.round(numbers * scale)
-        return np.where((times > EARLIEST) & (times < LATEST), times.astype(np.int64), UNREADABLE)
+        return _in_range(np.round(numbers * scale))
 
 
 def _from_text(distinct: pa.Array, form: str | None, unit: str | None, place: str) -> np.ndarray:
@@ -141,6 +159,8 @@ def _short_dates(texts: Any, form: str | None, place: str) -> np.ndarray:
 
 def _written_dates(texts: Any) -> np.ndarray:
     """ISO times, then forms such as `1 Dec 2010 8:26 AM`. None borrows a part from today."""
+    # Left in, `GMT` would turn the sign of `GMT+08:00` round, as it does in POSIX.
+    texts = texts.str.replace(r"\(?(?i:UTC|GMT|Z) ?([+-][\d:]+)\)?( \(.*\))?", r"\1", regex=True)
     texts = texts.str.replace(r" ?(UTC|GMT)$", "Z", regex=True).str.replace("\u202f", " ")
     texts = texts.where(texts.str.match(WHOLE_DATE))
     times = _dates(texts, "ISO8601")
@@ -152,5 +172,4 @@ def _dates(texts: Any, pattern: str) -> np.ndarray:
 
     with warnings.catch_warnings(action="ignore"):
         parsed = pd.to_datetime(pd.Series(texts), format=pattern, utc=True, errors="coerce")
-    times = parsed.dt.tz_localize(None).to_numpy("datetime64[us]").view(np.int64)
-    return np.where((times > EARLIEST) & (times < LATEST), times, UNREADABLE)
+    return _in_range(parsed.dt.tz_localize(None).to_numpy("datetime64[us]").view(np.int64))

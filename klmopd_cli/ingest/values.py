@@ -1,58 +1,75 @@
-"""Cells as IDs and as numbers."""
+"""Cells as text, as IDs and as numbers."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from klmopd_cli.errors import InputError
+from klmopd_cli.ingest.tables import Column
 
 MAX_CELL_BYTES = 1024
+ROUNDED_ID = r"^-?\d([.,]\d+)?[eE]\+\d+$"
+PANDAS_ID = r"^(0|-?[1-9]\d*)\.0$"
+EMPTY = pa.scalar("")
 
 
 def is_numeric(cells: pa.Array) -> bool:
     return bool(pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type))
 
 
-def as_text(cells: pa.Array, place: str, rows: np.ndarray) -> pa.Array:
+def mask(flags: pa.Array) -> np.ndarray:
+    return flags.to_numpy(zero_copy_only=False)
+
+
+def as_text(column: Column) -> pa.Array:
     """Text without the spaces round it; empty where there is no value."""
+    cells = getattr(column.cells, "storage", column.cells)
+    if cells.type == pa.binary(16):
+        cells = pa.array([each and str(UUID(bytes=each)) for each in cells.to_pylist()], "utf8")
+    elif pa.types.is_floating(cells.type):
+        cells = pc.if_else(pc.is_nan(cells), None, cells)
+        if pc.all(pc.equal(pc.floor(cells), cells)).as_py():
+            cells = cells.cast(pa.int64(), safe=False)
     try:
-        if pa.types.is_floating(cells.type):
-            cells = pc.if_else(pc.is_nan(cells), None, cells)
-            if pc.all(pc.equal(pc.floor(cells), cells)).as_py():
-                cells = cells.cast(pa.int64(), safe=False)
-        text = cells.cast(pa.string())
+        text = cells if cells.type == pa.string() else cells.cast(pa.string())
     except pa.ArrowException:
-        raise InputError(f"{place} holds {cells.type}, not single values; choose another") from None
-    text = pc.utf8_trim_whitespace(text.fill_null(""))
-    lengths = pc.binary_length(text).to_numpy()
-    if lengths.max(initial=0) > MAX_CELL_BYTES:
-        raise InputError(
-            f"{place}, row {rows[lengths.argmax()]}: the cell is over {MAX_CELL_BYTES:,} bytes "
-            "long. Is this the right column, and is every quote closed?"
-        )
+        kind = f"column {column.name!r} holds {cells.type}"
+        raise InputError(f"{column.place}: {kind}, not single values; choose another") from None
+    text = text.fill_null(EMPTY) if text.null_count else text
+    if not is_numeric(cells):
+        text = pc.utf8_trim_whitespace(text)
+        problem = f"the cell is over {MAX_CELL_BYTES:,} bytes long. Is {column.name!r} the right"
+        too_long = pc.binary_length(text).to_numpy() > MAX_CELL_BYTES
+        column.refuse(too_long, f"{problem} column, and is every quote closed?")
     return text
 
 
-def as_ids(cells: pa.Array, place: str, rows: np.ndarray) -> pa.Array:
-    if pa.types.is_floating(cells.type):
-        values = np.abs(cells.to_numpy(zero_copy_only=False))
-        if (rounded := values >= 2.0 ** (np.finfo(values.dtype).nmant + 1)).any():
-            raise InputError(
-                f"{place}, row {rows[rounded.argmax()]}: the ID is stored as a float too large to "
-                "keep all its digits. Store IDs as text"
-            )
-    return as_text(cells, place, rows)
+def as_ids(column: Column) -> pa.Array:
+    """As typed, except that `17850.0`, which is how pandas writes it, is the ID `17850`."""
+    if pa.types.is_floating(column.cells.type):
+        values = np.abs(column.cells.to_numpy(zero_copy_only=False))
+        rounded = values >= 2.0 ** (np.finfo(values.dtype).nmant + 1)
+        column.refuse(rounded, "the ID is a float too large to keep its digits. Store IDs as text")
+    ids = as_text(column)
+    if pa.types.is_integer(column.cells.type) or not pc.ascii_is_alnum(ids).false_count:
+        return ids
+    column._replace(cells=ids).refuse(
+        mask(pc.match_substring_regex(ids, ROUNDED_ID)),
+        f"the ID {{}} in column {column.name!r} was rounded to scientific notation, as a "
+        "spreadsheet does to long numbers. Export it again with that column as text",
+    )
+    if pc.ends_with(ids, ".0").true_count:
+        ids = pc.replace_substring_regex(ids, PANDAS_ID, r"\1")
+    return ids
 
 
-def whole_ids(chunks: list[pa.Array]) -> list[pa.Array]:
-    """Pandas writes the ID 17850 as `17850.0`. That is undone where every ID has this form."""
-    if all(
-        pc.all(pc.match_substring_regex(c, r"^(-?\d+\.0)?$"), min_count=0).as_py() for c in chunks
-    ):
-        return [pc.utf8_slice_codeunits(chunk, 0, -2) for chunk in chunks]
-    return chunks
+def ids_of(values: Iterable[object], place: str) -> pa.Array:
+    """Python values as the IDs that they would be in a log: `1`, `1.0` and `" 1"` are `"1"`."""
+    texts = pa.array([str(value) for value in values], pa.string())
+    return as_ids(Column(texts, 1 + np.arange(len(texts)), place, place))
 
 
 def by_distinct(

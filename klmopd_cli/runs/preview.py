@@ -5,21 +5,38 @@ from collections.abc import Iterator, Mapping
 
 from klmopd_cli.data.facts import Fact, describe
 from klmopd_cli.data.log import Log
+from klmopd_cli.data.log_warnings import log_warnings
+from klmopd_cli.ingest.files import find_files
+from klmopd_cli.ingest.log_reader import source_files
 from klmopd_cli.runs.inputs import Inputs
+from klmopd_cli.spec.data import DataSpec
 from klmopd_cli.spec.experiment import Spec
 from klmopd_cli.spec.keys import dotted
 from klmopd_cli.spec.sizing import arm_settings, teacher_budget
+from klmopd_cli.text import printable
 
 
-def preview(spec: Spec, log: Log, left_out: Mapping[str, int]) -> list[Fact]:
+def preview(spec: Spec, log: Log, left_out: Mapping[str, int]) -> tuple[list[Fact], list[str]]:
+    """The facts, and the warnings that they call for."""
     inputs = Inputs.of(spec, log)
     notes = inputs.supplied.notes if inputs.supplied else []
-    return [
+    facts = [
         *describe(inputs.split, left_out, spec),
+        *_files(spec.data),
         *((f"tokenizer note {number}", f"the file {note}") for number, note in enumerate(notes, 1)),
         *_settings(inputs.spec),
         *((f"passes: {stage}", round(passes, 2)) for stage, passes in _passes(inputs)),
     ]
+    return facts, log_warnings(inputs.split, left_out, spec)
+
+
+def _files(data: DataSpec) -> Iterator[Fact]:
+    found = [file for each in data.sources if each.path for file in find_files(each.path).values()]
+    if len(found) > 1:
+        read = {*source_files(data)}
+        yield "files read", len(read)
+        if others := [file.name for file in found if file not in read]:
+            yield "files passed over: other tables, and copies", printable(", ".join(others))[:300]
 
 
 def _settings(spec: Spec) -> Iterator[Fact]:

@@ -52,12 +52,17 @@ class Columns(Section):
     item: str
     time: str
     event: str | None = None
+    order: str | None = None
+
+    @property
+    def required(self) -> tuple[str, str, str]:
+        return self.user, self.item, self.time
 
     @model_validator(mode="after")
     def _distinct(self) -> Self:
-        names = [name.lower() for name in (self.user, self.item, self.time, self.event) if name]
+        names = [name.lower() for name in (*self.required, self.event, self.order) if name]
         if len(set(names)) < len(names):
-            raise ValueError("user, item, time and event must be different columns")
+            raise ValueError("user, item, time, event and order must be different columns")
         return self
 
 

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any, get_args, get_origin
+from typing import Any, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
@@ -25,6 +25,8 @@ from klmopd_cli.spec.parsing import MAX_BYTES, parse_yaml
 from klmopd_cli.text import printable
 
 DEFAULT_SPEC = Path(__file__).with_name("simulated-shop.yaml")
+CHOOSE = "choose"  # `init` writes {choose: [a, b]} where it is unsure
+Validated = TypeVar("Validated", bound=BaseModel)
 
 
 def load_spec(source: str | None, overrides: Sequence[str] = ()) -> Spec:
@@ -47,15 +49,21 @@ def load_spec(source: str | None, overrides: Sequence[str] = ()) -> Spec:
     if objectives := default_objectives(keys.get("data")):  # so that --set can change one of them
         keys.setdefault("objectives", copy.deepcopy(objectives))
     settings = _parse_overrides(overrides)
-    for key, value in settings.items():
-        _assign(keys, key, copy.deepcopy(value))
-    _anchor_paths(keys, Path.cwd())
+    keys = apply_overrides(keys, overrides)
     spec = validate_spec(keys, f"{place} with --set" if settings else place)
     if source == "-" and any(file.path == Path("-") for file in spec.data.sources):
         raise InputError("the spec and the log cannot both be on standard input; save one of them")
     if not settings or "name" in settings:
         return spec
     return spec.model_copy(update={"name": _sibling_name(spec.name, settings)})
+
+
+def apply_overrides(keys: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
+    """Changes `keys` in place. Paths in `--set` lead from the current folder."""
+    for key, value in _parse_overrides(overrides).items():
+        _assign(keys, key, value)
+    _anchor_paths(keys, Path.cwd())
+    return keys
 
 
 def _anchor_paths(keys: dict[str, Any], folder: Path) -> None:
@@ -118,14 +126,23 @@ def _sibling_name(base: str, settings: dict[str, Any]) -> str:
 
 
 def validate_spec(keys: dict[str, Any], place: str) -> Spec:
+    return validate_section(Spec, keys, place)
+
+
+def validate_section(section: type[Validated], keys: dict[str, Any], place: str) -> Validated:
     try:
-        return Spec.model_validate(keys)
+        return section.model_validate(keys)
     except ValidationError as errors:
         # A misspelt key also shows as a missing one; the misspelling is the cause.
         error = min(errors.errors(), key=lambda each: each["type"] != "extra_forbidden")
     key = ".".join(map(str, error["loc"]))
-    if error["type"] == "extra_forbidden":
-        valid = _keys_at(error["loc"][:-1])
+    if isinstance(error["input"], dict) and list(error["input"]) == [CHOOSE]:
+        problem = printable(
+            f"`klmopd init` could not tell which column this is. Choose one of "
+            f"{error['input'][CHOOSE]}, and write its name in place of {{{CHOOSE}: ...}}"
+        )
+    elif error["type"] == "extra_forbidden":
+        valid = _keys_at(section, error["loc"][:-1])
         nearest = difflib.get_close_matches(str(error["loc"][-1]).lower(), valid, 1, cutoff=0)
         problem = f"unknown key; the nearest is {''.join(nearest)}. Valid here: {', '.join(valid)}"
     elif error["type"] == "missing":
@@ -137,13 +154,10 @@ def validate_spec(keys: dict[str, Any], place: str) -> Spec:
     else:
         wanted = error["msg"].removeprefix("Input ").replace("tuple", "list, such as [1, 2]")
         problem = f"{wanted}; got {error['input']!r:.60}"
-    raise InputError(
-        f"{place}: {printable(key)[:100]}: {problem}" if key else f"{place}: {problem}"
-    )
+    raise InputError(": ".join(filter(None, [place, printable(key)[:100], problem])))
 
 
-def _keys_at(location: Sequence[int | str]) -> list[str]:
-    annotation: Any = Spec
+def _keys_at(annotation: Any, location: Sequence[int | str]) -> list[str]:
     for part in location:
         if get_origin(annotation) in (dict, tuple):
             annotation = _section_in(annotation)

@@ -46,7 +46,8 @@ PRESETS: dict[str, dict[str, Any]] = {
             # The 10M edition ends in exposures alone, which would fill the test window.
             "ignore_events": ["0", ""],
         },
-        "objectives": {"click": {"events": ["1"]}, "conversion": {"events": ["2"]}},
+        # A row has the label of its furthest step, so a conversion is a click too.
+        "objectives": {"click": {"events": ["1", "2"]}, "conversion": {"events": ["2"]}},
     },
     "retailrocket": {
         "data": {"columns": _columns("visitorid", "itemid", "timestamp", "event")},

@@ -16,7 +16,7 @@ BOTH = {"all": {}, "sales": {"weight": ["price"]}}
 def split(tmp_path):
     def split(rows, objectives=BOTH, window="test", final=False, **data):
         text = HEADER + "".join(",".join(map(str, row)) + "\n" for row in rows)
-        log, _ = read(tmp_path / "log.csv", text, objectives)
+        log, _ = read(tmp_path / "log.csv", text, objectives, **data)
         spec = spec_for("log.csv", objectives, **data)
         spec = spec.model_copy(update={"evaluation": EvaluationSpec(window=window)})
         return split_log(log, spec, final)
@@ -83,6 +83,7 @@ def test_a_minimum_count_shrinks_only_the_catalogue(split):
         (at([1]), "too small to split"),
         (at([1, 1, 2, 2]), "too small to split"),
         ([(n, n, n, "buy", 1) for n in range(20)], "pretraining window .* has a history"),
+        ([(n // 2, n, n // 2, "buy", 1) for n in range(40)], "has one time.*data.columns.order"),
         ([("a", "x", n, "buy", 1) for n in range(20)], "two items"),
         ([(*row[:4], int(row[2] < 70)) for row in at(range(100))], "sales has no rows .* middle"),
         (at(range(90)) + [(n, "x", 99, "buy", 1) for n in range(10)], "all has no rows .* test"),
@@ -91,6 +92,13 @@ def test_a_minimum_count_shrinks_only_the_catalogue(split):
 def test_what_is_too_small_is_named(split, rows, message):
     with pytest.raises(InputError, match=message):
         split(rows)
+
+
+def test_no_cut_falls_among_rows_that_only_a_second_column_orders(split):
+    rows = [(f"s{n // 4}", f"i{n % 5}", 100 * (n // 12), n % 4, 1) for n in range(120)]
+    columns = {"user": "user", "item": "item", "time": "time", "order": "event"}
+    made = split(rows, columns=columns, split=[65, 20, 15])
+    assert (made.middle_start, made.test_start) == (600e6, 800e6)
 
 
 def test_facts(split):

@@ -24,6 +24,12 @@ def saved(tmp_path):
     [
         "sku,a,b\n007,0.5,-1\nNA,2,3\n",
         "007,0.5,-1\n\nNA,2,3",
+        ",item,0,1\n0,007,0.5,-1\n1,NA,2,3\n",
+        "Unnamed: 0,index,movieId,a,b\n0,5,007,0.5,-1\n1,9,NA,2,3\n",
+        ",0,1\n007,0.5,-1\nNA,2,3\n",
+        "a,b,sku\n0.5,-1,007\n2,3,NA\n",
+        "007 0.5 -1\nNA 2 3\n",
+        pd.DataFrame(VECTORS, pd.Index(["007", "NA"], name="item"), ["a", "b"]),
         "item_id,0,1\n007,0.5,-1\nNA,2,3\n",
         "\ufeffsku;a;b\r\n007;0,5;-1\r\nNA;2;3\r\n",
         'sku,vector\n007,"[0.5, -1]"\nNA,[2. 3.]\n',
@@ -45,6 +51,8 @@ def test_vectors_are_columns_or_one_list(saved, content):
         ("sku,a,b\nx,1,2\ny,2\n", "row 3: a value is missing"),
         ("sku,a\nx,1\n,2\n", "row 3: the item's ID is missing"),
         (pd.DataFrame({"sku": [*"xyz"], "v": [[1, 2], [1], [1, 2]]}), "row 2: there should be 2"),
+        (",ref,a,b\n0,39,4,7\n1,38,4,7\n", "first column, which looks like a row number, or 'ref'"),
+        ("sku,a\n4.00639E+12,1\n", "row 2: the ID .* was rounded"),
         ("sku\nx\n", "then the numbers"),
         ("sku,a\n", "no items"),
     ],
@@ -68,6 +76,11 @@ def test_a_list_of_items_needs_no_header(saved, content):
 def test_an_empty_or_wider_list_is_refused(saved, text, message):
     with pytest.raises(InputError, match=message):
         read_item_list(saved(text))
+
+
+def test_items_in_a_list_may_hold_spaces_and_accents(tmp_path):
+    (tmp_path / "items").write_bytes("Café au lait\nThé vert menthe\n".encode("cp1252"))
+    assert read_item_list(tmp_path / "items").to_pylist() == ["Café au lait", "Thé vert menthe"]
 
 
 @pytest.mark.parametrize("first", ["a", "book", "product"])

@@ -1,5 +1,6 @@
 """Presets, and the specs that `init` proposes."""
 
+import gzip
 import json
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,6 +13,7 @@ from klmopd_cli.data.split import split_log
 from klmopd_cli.errors import InputError
 from klmopd_cli.ingest.init.proposal import propose_spec
 from klmopd_cli.ingest.log_reader import read_histories, read_log
+from klmopd_cli.spec.experiment import Spec
 from klmopd_cli.spec.loading import load_spec
 from klmopd_cli.spec.presets import PRESETS
 from tests.ingest.log_files import rows_of
@@ -37,7 +39,7 @@ PUBLISHED = {  # files, the rows that they hold, and the rows left out
     ),
     "tencentgr": (
         {"part-0.parquet": pd.DataFrame({"user_id": [2, 1, 3], "seq": [None, TENCENT, []]})},
-        [(T, "1", 1, 0), (T, "2", 0, 1)],
+        [(T, "1", 1, 0), (T, "2", 1, 1)],
         {"ignored event": 2, "no item": 2},
     ),
     "retailrocket": (
@@ -109,7 +111,6 @@ def test_a_public_format_is_recognised_and_read(propose, preset):
             },
             [("buy", 0, 2.5), ("view", 1, 0)],
         ),
-        ({"a.csv": f"1,5,{T},3\n"}, [("", 3, 1)]),
         ({"a.csv": f"user,item,time,rating\n1,5,{T},4\nNA,5,{T},4\n"}, [("", 1, 4)]),
         (
             {
@@ -123,7 +124,7 @@ def test_a_public_format_is_recognised_and_read(propose, preset):
 def test_columns_and_objectives_are_guessed_and_marked(propose, files, expected):
     spec, text = propose(files)
     assert rows_of(read_log(spec.data, spec.objectives)[0]) == [("1", "5", T, *e) for e in expected]
-    assert all(line.endswith("# guess") for line in text.splitlines() if " user: " in line)
+    assert "  # guess: 1 distinct: 5\n" in text
 
 
 @pytest.mark.parametrize("preset", ["one-file", "two-files"])
@@ -145,6 +146,25 @@ def test_a_new_preset_needs_only_its_entry(propose, monkeypatch, preset):
     assert rows == [("1", "5", T, "look", 1, 0), ("1", "5", T, "sale", 0, 1)]
 
 
+def test_a_file_beside_its_compressed_copy_is_read_once(propose):
+    files, rows, _ = PUBLISHED["yoochoose"]
+    spec, _ = propose(files)
+    for name, text in files.items():
+        (spec.data.path / f"{name}.gz").write_bytes(gzip.compress(text.encode()))
+    assert rows_of(read_log(spec.data, spec.objectives)[0]) == [("1", "5", *row) for row in rows]
+
+
+def test_an_inter_file_with_other_columns_gets_a_spec_of_its_own(propose):
+    header = "session_id:token\titem_id:token\ttimestamp:float\tlabel:float\n"
+    spec, _ = propose({"a.inter": f"{header}1\t5\t{T}\t1\n1\t5\t{T}\t0\n"})
+    assert read_log(spec.data, spec.objectives)[0].weight.tolist() == [[1, 0], [1, 1]]
+    keys = {"preset": "recbole", "path": spec.data.path, "columns": {"user": "session_id"}}
+    preset = Spec.model_validate({"name": "preset", "data": keys})
+    with pytest.raises(InputError, match=r"no column 'rating'.*recbole preset; `klmopd init"):
+        read_log(preset.data, preset.objectives)
+    assert len(read_log(preset.data, spec.objectives)[0]) == 2
+
+
 def test_a_proposal_says_what_is_left_to_settle(propose):
     _, text = propose({"a.csv": "user,item,date,price\n1,5,1/2/2020,3\n"})
     assert "TO SETTLE FIRST" in text
@@ -153,7 +173,7 @@ def test_a_proposal_says_what_is_left_to_settle(propose):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("", "no rows"), ("a,b\nx,y\n", "looks like the time"), (f"u,i,ts\n1,5,{T}", "one objective")],
+    [("", "no rows"), ("a,b\nx,y\n", "looks like the time")],
 )
 def test_a_file_that_cannot_support_a_study_is_refused(propose, text, message):
     with pytest.raises(InputError, match=message):

@@ -7,14 +7,16 @@ from datetime import UTC, datetime
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from klmopd_cli.errors import InputError
 from klmopd_cli.ingest.log_reader import read_histories, read_log, source_files
+from klmopd_cli.ingest.values import ids_of
 from klmopd_cli.spec.data import DataSpec
-from tests.ingest.log_files import HEADER, OBJECTIVES, read, rows_of, spec_for
+from tests.ingest.log_files import COLUMNS, HEADER, OBJECTIVES, read, rows_of, spec_for
 
 PLAIN = HEADER + "a,x,1,view,\na,y,2,buy,2.5\n"
 PLAIN_ROWS = [("a", "x", 1, "view", 1, 0), ("a", "y", 2, "buy", 0, 2.5)]
@@ -47,7 +49,8 @@ def test_each_factor_of_a_weight_is_floored_at_zero(path):
         (["007", "7", "0"], ["0", "007", "7"]),
         (["9", "10", "0"], ["0", "10", "9"]),
         (["17850.0", "2.0"], ["17850", "2"]),
-        (["1.0", "1"], ["1", "1.0"]),
+        (["1000.0", "1000", "007", "7", "7.0"], ["007", "1000", "7"]),
+        (["007.0", "1.10", "1.1", "1.00", "v1.0"], ["007.0", "1.00", "1.1", "1.10", "v1.0"]),
     ],
 )
 def test_ids_are_text(path, typed, expected):
@@ -62,10 +65,46 @@ def test_long_numbers_in_json_keep_their_digits(path):
     assert log.item_ids.to_pylist() == [str(10**22), str(10**22 + 1)]
 
 
+def test_json_ids_stay_as_typed(path):
+    line = '{"user": 1, "item": %s, "time": 1, "event": "%s", "price": 1}\n'
+    items = {"1.10": "view", "1.1": "buy", "2.0": "buy", '"2"': "buy", '"\\ud83d"': "buy"}
+    log, _ = read(path, "".join(line % pair for pair in items.items()))
+    assert log.item_ids.to_pylist() == ["1.1", "1.10", "2", "\\ud83d"]
+
+
+def test_python_values_are_the_ids_that_a_log_would_give():
+    assert ids_of([1.0, 1, " 1", "007", 1.5], "only").to_pylist() == ["1", "1", "1", "007", "1.5"]
+
+
+@pytest.mark.parametrize("kind", [pa.uuid(), pa.binary(16)])
+def test_uuids_in_parquet_are_text(path, kind):
+    text = "550e8400-e29b-41d4-a716-446655440000"
+    table = pa.table(pd.read_csv(io.StringIO(PLAIN)))
+    items = pa.array([bytes.fromhex(text.replace("-", ""))] * 2, kind)
+    pyarrow.parquet.write_table(table.set_column(1, "item", items), path)
+    assert read(path)[0].item_ids.to_pylist() == [text]
+
+
+def test_a_workbook_has_rounded_a_number_of_sixteen_digits(tmp_path):
+    rows = pd.read_csv(io.StringIO(PLAIN))
+    rows.assign(item=4006381333931).to_excel(tmp_path / "log.xlsx")
+    assert read(tmp_path / "log.xlsx")[0].item_ids.to_pylist() == ["4006381333931"]
+    rows.assign(item=4006381333931000).to_excel(tmp_path / "log.xlsx")
+    with pytest.raises(InputError, match=r"row 2: the ID .* was rounded"):
+        read(tmp_path / "log.xlsx")
+
+
 SAVED_FORMS = {
     "byte-order mark and CRLF": "\ufeff" + PLAIN.replace("\n", "\r\n"),
     "title": 'Orders, May, 2024\n\n"Two\nlines",,,,\n' + PLAIN,
     "spaces and case": ' User ;ITEM; Time ;Event;Price\n a ; "x";1; VIEW ;\na;y ;2;Buy; 2,5\n',
+    "two colons": PLAIN.replace(",", "::"),
+    "spaces": "user item time event price\na x 1 view\na   y 2 buy 2.5\n",
+    "one JSON list": pd.read_csv(io.StringIO(PLAIN)).to_json(orient="records", indent=2),
+    "JSON with oddities in unused fields": (
+        '{"user": "a", "item": "x", "time": 1, "event": "view", "title": "cut \\ud83d"}\n'
+        '{"user": "a", "item": "y", "time": 2, "event": "buy", "price": 2.5, "id": 1, "ID": NaN}'
+    ),
     "uneven rows": HEADER + "a,x,1,view\n \na,y,2,buy,2.5,,",
     "another encoding in an unused column": b"n," + PLAIN.encode().replace(b"\na", b"\n\xe9,a"),
     "gzip under any name": gzip.compress(PLAIN.encode()),
@@ -81,10 +120,19 @@ def test_a_file_as_people_save_it_gives_the_clean_result(path, form):
     assert (rows_of(log), left_out) == (PLAIN_ROWS, {})
 
 
-def test_another_encoding_is_refused_until_it_is_named(path):
+@pytest.mark.parametrize("stated", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("item", ["CAFÉ-1", "5€", "naïve™"])
+def test_one_accent_far_down_a_file_is_read_in_any_usual_encoding(path, item, encoding, stated):
+    text = PLAIN + "a,x,1,view,\n" * 12_000 + f"a,{item},3,view,\n"
+    log, _ = read(path, text.encode(encoding), encoding=stated)
+    assert set(log.item_ids.to_pylist()) == {"x", "y", item}
+
+
+def test_any_other_encoding_is_read_once_it_is_named(path):
     with pytest.raises(InputError, match=r"data\.encoding"):
-        read(path, PLAIN.encode("utf-16"))
-    assert rows_of(read(path, encoding="utf-16")[0]) == PLAIN_ROWS
+        read(path, PLAIN.replace("x", "商品、").encode("shift_jis"))
+    assert read(path, encoding="shift_jis")[0].item_ids.to_pylist() == ["y", "商品、"]
 
 
 NOON = datetime(2022, 4, 25, 12, tzinfo=UTC).timestamp()
@@ -100,6 +148,12 @@ NOON = datetime(2022, 4, 25, 12, tzinfo=UTC).timestamp()
         ("2022-04-25T12:00:00.000Z", None, 0),
         ("2022-04-25 14:00:00+02:00", None, 0),
         ("2022-04-25 12:00:00 UTC", None, 0),
+        ("2022-04-25 08:30:00 GMT+08:00", None, -11.5),
+        ("2022-04-25 08:30 UTC-3", None, -0.5),
+        ("2022-04-25 08:30 (UTC+05:30)", None, -9),
+        ("Mon Apr 25 2022 08:30:00 GMT+0800 (China Standard Time)", None, -11.5),
+        ("4/25/2022 8:30 AM GMT-04:00", None, 0.5),
+        ("2022042512", None, 0),
         ("2022/04/25 12:00", None, 0),
         ("20220425", None, -12),
         ("20220425120000", None, 0),
@@ -155,9 +209,15 @@ REFUSALS = [
     (PLAIN + 'a,x,3,view,"\na,x,4,view,\n', "row 4: a quote opens"),
     (PLAIN + f"a,{'x' * 2000},3,view,\n", "row 4: the cell is over 1,024"),
     (PLAIN + "".join(f"a,x,3,e{n},\n" for n in range(1001)), "over 1,000 distinct"),
-    (PLAIN.encode() + b"a,\xe9,3,view,\n", "data.encoding"),
+    (PLAIN.encode() + b"a,\x81,3,view,\n", "data.encoding"),
+    (PLAIN + "a,4.00639E+12,3,view,\n", "row 4: the ID .* scientific notation"),
+    (PLAIN + '"4,00639E+12",x,3,view,\n', "row 4: the ID .* 'user' was rounded"),
+    (PLAIN + "a,1.2345678901234568e+17,3,view,\n", "row 4: the ID .* was rounded"),
+    (PLAIN + "a,x,2022-04-25 08:30 PDT,view,\n", "row 4: cannot read '2022-04-25 08:30 PDT'"),
+    (PLAIN + "a,x,9999-12-31,view,\n", "row 4: the time '9999-12-31' is a placeholder"),
+    (HEADER + "a,x,25042022,view,\na,x,1052022,buy,1\n", "ends in its year"),
     (gzip.compress(PLAIN.encode())[:-12], "cannot read"),
-    (PLAIN.encode() + b"export\xe9\n", "not utf-8 text"),
+    (PLAIN.encode() + b"export\x81\n", "not text in one encoding"),
     (b"PAR1 and no more", "cannot read"),
     (b"PK\x03\x04", "unpack it"),
     (lzma.compress(PLAIN.encode()), "unpack it"),
@@ -200,6 +260,51 @@ def test_a_time_range_ignored_events_and_missing_marks_are_counted(path):
     assert rows_of(log) == PLAIN_ROWS
     reasons = ["before data.start", "at or after data.end", "ignored event", "no user"]
     assert left_out == dict.fromkeys(reasons, 1)
+
+
+@pytest.mark.parametrize(
+    ("day", "stray", "reason"),
+    [
+        ("20220425", "99991231", "at or after data.end"),
+        ("2022-04-25", "9999-12-31 23:59:59", "at or after data.end"),
+        ("4/25/2022", "12/31/9999", "at or after data.end"),
+        ("2022-04-25", "0001-01-01", "before data.start"),
+    ],
+)
+def test_a_placeholder_date_is_named_or_left_out_and_changes_no_other(path, day, stray, reason):
+    text = HEADER + f"a,x,{day},view,\na,x,{stray},view,\na,y,{day},buy,1\n"
+    with pytest.raises(InputError, match=r"row 3: the time .* is a placeholder"):
+        read(path, text)
+    spec = spec_for(path, start="2000-01-01", end="2025-01-01")
+    arguments = spec.data, spec.objectives
+    for log, left_out in (read_log(*arguments), read_histories(path, *arguments)):
+        assert (log.time.tolist(), left_out) == ([(NOON - 12 * 3600) * 1e6] * 2, {reason: 1})
+
+
+def test_a_zero_among_dates_of_eight_digits_is_named(path):
+    with pytest.raises(InputError, match="row 3: cannot read '0' as a time"):
+        read(path, HEADER + "a,x,20220425,view,\na,x,0,view,\na,x,20220426,buy,1\n")
+
+
+@pytest.mark.parametrize("order", [["100", "9", "9", "20.5"], ["13:00", "8:05", "8:05", "9:00:01"]])
+def test_a_second_column_breaks_ties(path, order):
+    rows = zip("wxyz", ("view", "view", "buy", "view"), order, strict=True)
+    text = "user,item,time,event,price,step\nb,x,7,view,,5\n"
+    text += "".join(f"a,{item},7,{event},1,{step}\n" for item, event, step in rows)
+    log, _ = read(path, text, columns=COLUMNS | {"order": "step"})
+    assert [row[1] for row in rows_of(log)] == [*"xyzw", "x"]
+    assert log.history_length.tolist() == [0, 0, 2, 3, 0]
+
+
+def test_histories_can_tell_of_users_whose_rows_were_all_left_out():
+    spec = spec_for("gone.csv")
+    rows = {"user": [1.0, 2.0, 3.0, None], "item": ["x", "x", None, "x"], "price": [-1, 1, 1, 1]}
+    frame = pd.DataFrame(rows).assign(time=1, event="buy")
+    for size, seen, kept in ((4, ["1", "2", "3"], ["2"]), (1, ["1"], [])):
+        users = []
+        log, _ = read_histories(frame[:size], spec.data, spec.objectives, users)
+        assert (pa.concat_arrays(users).to_pylist(), log.user_ids.to_pylist()) == (seen, kept)
+        assert len(log) == len(kept)
 
 
 def test_a_sample_of_users_is_whole_nested_and_blind_to_other_users(path):

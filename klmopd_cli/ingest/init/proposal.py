@@ -1,190 +1,170 @@
 """The commented spec that `klmopd init` proposes for a log."""
 
-import json
-import re
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
-
-import pyarrow as pa
 
 from klmopd_cli.data.split import split_log
 from klmopd_cli.errors import InputError
 from klmopd_cli.ingest.files import find_files
-from klmopd_cli.ingest.formats import open_table
-from klmopd_cli.ingest.init.guessing import (
-    INTEREST,
-    PURCHASE,
-    TIME_CELL,
-    Sample,
-    guess_columns,
-    guess_objectives,
-)
+from klmopd_cli.ingest.init.objectives import guess_objectives, part_of
+from klmopd_cli.ingest.init.recognising import find_logs, has_layout_of, preset_of_files
+from klmopd_cli.ingest.init.roles import Guess, guess_roles, has_failed_orders
+from klmopd_cli.ingest.init.sample import NULL_WORDS, Sample, sample_of
+from klmopd_cli.ingest.init.writing import Noted, without_notes, yaml_lines
 from klmopd_cli.ingest.log_reader import read_log
-from klmopd_cli.ingest.tables import Table, matching_columns
-from klmopd_cli.ingest.values import as_text
-from klmopd_cli.spec.data import DataSpec, Source, event_name
-from klmopd_cli.spec.loading import validate_spec
+from klmopd_cli.ingest.tables import Table, choices
+from klmopd_cli.spec.data import Columns, DataSpec, Source
+from klmopd_cli.spec.loading import CHOOSE, apply_overrides, validate_section, validate_spec
 from klmopd_cli.spec.presets import PRESETS
 from klmopd_cli.text import printable
 
-SAMPLE_ROWS = 100_000
-SAMPLE_COLUMNS = 64
 TRIAL_BYTES = 32 << 20  # a log up to this size is read whole, to try the proposal on it
-NULL_WORDS = {"NA", "N/A", "NaN", "nan", "NULL", "null", "None", "\\N"}
-GUESS = "  # guess"
+MAX_CANDIDATES = 12
+GUESTS = {"0", "-1", "guest", "anonymous", "unknown", "-"}
+GUEST_FACTOR = 3  # such an ID is a placeholder if it has this many times any other's rows
 
 
-def propose_spec(log: str) -> str:
+def propose_spec(
+    log: str, overrides: Sequence[str] = (), warn: Callable[[str], None] = lambda _: None
+) -> str:
+    """`warn` hears of whatever the user has to settle or to confirm."""
     path = Path(log) if log == "-" else Path(log).absolute()  # the spec may be saved anywhere
     files = find_files(path)
-    data, objectives = _guess(path, files)
-    objectives = objectives or PRESETS[data["preset"]]["objectives"]
+    given = apply_overrides({}, overrides)
+    keys, remarks = _guess(path, files, given)
+    keys = _merged(keys, without_notes(keys), apply_overrides(without_notes(keys), overrides))
+    bare = {"name": "trial"} | without_notes(keys)
+    is_open = f"{CHOOSE!r}:" in repr(bare) or len(bare["objectives"] or ()) < 2
+    if overrides and not is_open:
+        validate_spec(bare, "--set")
+    try:
+        spec = validate_spec(bare, "")
+        if sum(file.stat().st_size for file in files.values()) <= TRIAL_BYTES:
+            split_log(read_log(spec.data, spec.objectives)[0], spec)
+    except InputError as error:
+        remarks.insert(0, f"TO SETTLE FIRST: {error}")
+    for remark in remarks:
+        warn(remark)
     lines = [
         "# Proposed by `klmopd init`. Check each line marked `guess`, then run `klmopd check`.",
-        "data:",
-        *_data_lines(data, "  "),
-        "",
-        "objectives:  # two or more; each selects rows by `events` and weighs them by `weight`",
-        *(f"  {_flow(name)}: {_flow(keys)}{GUESS}" for name, keys in objectives.items()),
-        "",
+        *(f"# {printable(remark)}" for remark in remarks),
+        *(line for key in keys for line in (*yaml_lines({key: keys[key]}), "")),
+        "# Give two objectives or more. Each selects rows by `events` and weighs them by `weight`.",
         "# Every other key has a default that suits the log's size; `klmopd check` shows them.",
     ]
-    if sum(file.stat().st_size for file in files.values()) <= TRIAL_BYTES:
-        try:
-            spec = validate_spec({"name": "trial", "data": data, "objectives": objectives}, "spec")
-            split_log(read_log(spec.data, spec.objectives)[0], spec)
-        except InputError as error:
-            lines[1:1] = [f"# TO SETTLE FIRST: {printable(str(error))}"]
     return "\n".join(lines) + "\n"
 
 
-def _guess(path: Path, files: dict[str, Path]) -> tuple[dict[str, Any], dict[str, Any] | None]:
-    """The `data` section, and the objectives unless a preset's own will do."""
-    for file in files.values():
-        if preset := next((name for name in PRESETS if _is_file_of(name, file)), None):
-            return {"path": str(file.parent), "preset": preset}, None
-    kinds = [re.sub(r"\..*", "", file.name).lower() for file in files.values()]
-    by_event = 1 < len({*kinds}) == len(kinds) and all(
-        kind.isalpha() and (PURCHASE.search(kind) or INTEREST.search(kind)) for kind in kinds
-    )
-    samples, forms = [], []
-    for (place, file), kind in zip(files.items(), kinds, strict=True):
-        sample, form = _sample(file, place)
-        if not any(map(any, sample.values())):
+def _merged(noted: Any, before: Any, after: Any) -> Any:
+    """`after`, with the notes of whatever `--set` has left as it was."""
+    if before == after:
+        return noted
+    if isinstance(noted, dict) and isinstance(after, dict):
+        return {k: _merged(noted[k], before[k], v) if k in noted else v for k, v in after.items()}
+    return after
+
+
+def _guess(path: Path, files: dict[str, Path], given: dict[str, Any]) -> tuple[dict, list[str]]:
+    """The spec's keys, and remarks for the user."""
+    data = given["data"] if isinstance(given.get("data"), dict) else {}
+    if data.get("preset"):
+        validate_section(DataSpec, {"path": path, "preset": data["preset"]}, "--set data")
+        return _with_preset(path, data["preset"], {}), []
+    if found := preset_of_files(files):
+        return _with_preset(found[1], found[0], {}), []
+    form = {key: data[key] for key in Source.model_fields.keys() & data.keys() - {"columns"}}
+    source = validate_section(Source, form, "--set data")
+    logs = find_logs(files, source)
+    forms, parts, remarks = [], [], []
+    for place, event in logs.items():
+        sample = sample_of(files[place], place, source)
+        if not any(column.counts for column in sample.columns.values()):
             continue
-        if preset := next((name for name in PRESETS if _is_preset(name, sample, form)), None):
-            return {"path": str(path), "preset": preset}, None
-        form["columns"] = guess_columns(sample, place)
-        users = {*sample[form["columns"]["user"]]}
-        if users & NULL_WORDS and all(re.fullmatch(r"[\d.]*", each) for each in users - NULL_WORDS):
-            form["missing"] = sorted(users & NULL_WORDS)
-        if by_event:
-            form["columns"].pop("event", None)
-            form |= {"event": kind}
-        samples.append(sample)
-        forms.append({"path": str(file if by_event else path)} | form)
-        if not by_event:
-            break
+        form = {key: Noted(value, ["guess"]) for key, value in sample.form.items()}
+        if (encoding := sample.encoding(source.encoding)) != "utf-8":
+            form["encoding"] = Noted(encoding, ["guess"])
+        for preset in () if event or "columns" in data else PRESETS:
+            if has_layout_of(preset, sample):
+                return _with_preset(path, preset, form), []
+        roles = guess_roles(sample, _chosen(sample, place, data.get("columns")))
+        if event or source.event:
+            roles.pop("event", None)
+        form |= _columns(sample, place, roles) | ({"event": event} if event else {})
+        forms.append({"path": str(files[place] if event else path)} | form)
+        parts.append(part_of(sample, roles, event or source.event or ""))
+        remarks += _remarks(sample, roles)
     if not forms:
         raise InputError(f"{path} has no rows")
-    objectives = guess_objectives(samples, forms)
-    if len(objectives) < 2:
-        raise InputError(
-            f"{path} offers one objective, and the study needs two. Add a column of events "
+    objectives = {name: _objective(keys) for name, keys in guess_objectives(parts).items()}
+    if len(objectives) < 2 and "objectives" not in given:
+        remarks.append(
+            "the log offers one objective, and the study needs two. Add a column of events "
             "(such as view and buy) or of amounts (such as price or rating)"
         )
-    return {"files": forms} if by_event else forms[0], objectives
+    data = {"files": forms} if len(logs) > 1 else forms[0]
+    return {"data": data, "objectives": objectives}, remarks
 
 
-def _sample(file: Path, place: str) -> tuple[Sample, dict[str, Any]]:
-    """A file's first cells as text, and the keys that it takes to read them."""
-    table, form = open_table(file, place, Source()), dict[str, Any]()
-    if table.lists:
-        form["nested"] = table.lists[0]
-    elif any(map(TIME_CELL.match, table.names)):
-        form["header"] = [f"column{index + 1}" for index in range(len(table.names))]
-    table = open_table(file, place, Source(**form)) if form else table
-    indices = list(range(min(len(table.names), SAMPLE_COLUMNS)))
-    try:
-        return _cells(table, indices), form
-    except InputError:  # a column that the spec will not use may be unreadable
-        sample: Sample = {}
-        for index in indices:
-            with suppress(InputError):
-                sample |= _cells(table, [index])
-        if len(sample) < 3 or len({*map(len, sample.values())}) > 1:
-            raise
-        return sample, form
+def _with_preset(path: Path, preset: str, form: dict[str, Any]) -> dict[str, Any]:
+    data = {"path": str(path), "preset": Noted(preset, ["guess"])}
+    objectives = PRESETS[preset]["objectives"]
+    return {
+        "data": data | {key: value for key, value in form.items() if key == "encoding"},
+        "objectives": {name: Noted(keys, ["guess"]) for name, keys in objectives.items()},
+    }
 
 
-def _cells(table: Table, indices: list[int]) -> Sample:
-    columns: list[list[str]] = [[] for _ in indices]
-    for rows, batch in table.read(indices):
-        for cells, each in zip(columns, batch, strict=True):
-            is_flat = not pa.types.is_nested(each.type)
-            cells += as_text(each, table.place, rows).to_pylist() if is_flat else [""] * len(rows)
-        if len(columns[0]) >= SAMPLE_ROWS:
-            break
-    return {table.names[index]: cells for index, cells in zip(indices, columns, strict=True)}
+def _chosen(sample: Sample, place: str, columns: Any) -> dict[str, str]:
+    table = Table(place, list(sample.columns))
+    return {
+        role: table.names[table.index(str(name), f"--set data.columns.{role}")]
+        for role, name in (columns if isinstance(columns, dict) else {}).items()
+        if name and role in Columns.model_fields
+    }
 
 
-def _is_file_of(name: str, file: Path) -> bool:
-    """Whether it is one of a preset's several files, and the others lie beside it."""
-    patterns = [each["path"] for each in PRESETS[name]["data"].get("files", ())]
-    return any(map(file.match, patterns)) and all(any(file.parent.glob(p)) for p in patterns)
+def _columns(sample: Sample, place: str, roles: dict[str, Guess]) -> dict[str, Any]:
+    if lacking := [role for role in ("time", "user", "item") if not roles[role].columns]:
+        raise InputError(
+            f"{place}: no column looks like the {lacking[0]}. {choices('', list(sample.columns))}. "
+            f"A log needs a user, an item and a time; try --set data.columns.{lacking[0]}=NAME"
+        )
+    keys: dict[str, Any] = {"columns": {role: _noted(guess) for role, guess in roles.items()}}
+    user, item = (roles[role].columns[0] for role in ("user", "item"))
+    missing = {cell for cell in {*user.cells, *item.cells} if cell.lower() in NULL_WORDS}
+    (first, rows), *others = user.counts.most_common(2) or [("", 0)]
+    is_outlier = others and rows > GUEST_FACTOR * others[0][1]
+    if first.lower() in GUESTS and is_outlier and first not in item.counts:
+        missing.add(first)
+    if missing:
+        keys["missing"] = Noted(sorted(missing), ["guess: these stand for no user or no item"])
+    return keys
 
 
-def _is_preset(name: str, sample: Sample, form: dict[str, Any]) -> bool:
-    """Whether the file has a preset's layout, and what that preset's objectives need."""
-    data = DataSpec(preset=name, path=Path("log"))
-    objectives = PRESETS[name]["objectives"].values()
-    if data.files or not data.columns:
-        return False
-    names, roles = data.header or list(sample), data.columns.model_dump(exclude_none=True)
-    wanted = [*roles.values(), *(c for each in objectives for c in each.get("weight", ()))]
-    found = {column: matching_columns(names, column) for column in wanted}
-    if (
-        (bool(data.header), data.nested) != ("header" in form, form.get("nested"))
-        or len(names) != len(sample)
-        or not all(found.values())
-        or (name == "recbole" and not any(column.endswith(":token") for column in sample))
-    ):
-        return False
-    columns = list(sample.values())
-    cells = {role: columns[found[column][0]] for role, column in roles.items()}
-    events = {*map(event_name, {*cells.get("event", ())})}
-    # With no header to go by, Unix seconds in the published period tell the file from its like.
-    in_range = not (data.header and data.start and data.end) or any(
-        cell.isdecimal() and data.start.timestamp() <= int(cell) < data.end.timestamp()
-        for cell in cells["time"]
-    )
-    return in_range and all(events.issuperset(each.get("events", ())) for each in objectives)
+def _noted(guess: Guess) -> Noted:
+    if guess.is_sure:
+        column, reason = guess.columns[0], f" ({guess.reason})" if guess.reason else ""
+        return Noted(column.name, [f"guess{reason}: {column.summary()}"])
+    columns = guess.columns[:MAX_CANDIDATES]
+    notes = [f"{column.name}: {column.summary()}" for column in columns]
+    return Noted({CHOOSE: [column.name for column in columns]}, ["put one in its place", *notes])
 
 
-def _data_lines(data: dict[str, Any], indent: str) -> list[str]:
-    lines = []
-    for key, value in data.items():
-        if key == "files":
-            lines.append(f"{indent}files:")
-            for file in value:
-                first, *others = _data_lines(file, indent + "    ")
-                lines += [f"{indent}  - {first.lstrip()}", *others]
-        elif key == "columns":
-            lines.append(f"{indent}columns:")
-            lines += _data_lines(value, indent + "  ")
-        else:
-            lines.append(f"{indent}{key}: {_flow(value)}{GUESS * (key != 'path')}")
-    return lines
+def _objective(keys: dict[str, Any]) -> Any:
+    factors = [_noted(guess) for guess in keys.get("weight", ())]
+    notes = [f"{f.value}: {n}" if isinstance(f.value, str) else n for f in factors for n in f.notes]
+    weight = {"weight": [factor.value for factor in factors]} if factors else {}
+    return Noted(keys | weight, ["guess", *(note.replace(": guess", "", 1) for note in notes)])
 
 
-def _flow(value: Any) -> str:
-    """One line of YAML, with quotes wherever text could be taken for something else."""
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{key}: {_flow(each)}" for key, each in value.items()) + "}"
-    if isinstance(value, list):
-        return "[" + ", ".join(map(_flow, value)) + "]"
-    if not isinstance(value, str):
-        return str(value)
-    is_word = re.fullmatch(r"(?!(null|true|false|yes|no|on|off)$)[a-z_/][\w./-]*", value.lower())
-    return value if is_word else json.dumps(value, ensure_ascii=not value.isprintable())
+def _remarks(sample: Sample, roles: dict[str, Guess]) -> list[str]:
+    remarks = [
+        f"data.columns.{role} is taken to be {guess.columns[0].name}: {guess.reason}"
+        for role, guess in roles.items()
+        if guess.is_sure and guess.reason
+    ]
+    for column in sample.columns.values():
+        if has_failed_orders(column) and column not in roles.get("event", Guess((), True)).columns:
+            remarks.append(f"rows count whatever their {column.name}, cancelled or refunded too")
+    return remarks
