@@ -1,5 +1,6 @@
 """What about a log makes a study's results doubtful. `check` and `train` both warn of it."""
 
+import re
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -27,6 +28,7 @@ def log_warnings(split: Split, left_out: Mapping[str, int], spec: Spec) -> list[
     tested = log.time >= split.test_start
     return [
         *_left_out(len(log) + split.dropped_rows, left_out),
+        *_stray_spellings(log.event_names, spec),
         *_busy_user(split),
         *_stray_times(split),
         *_few_rows(split, tested, list(spec.objectives)),
@@ -42,6 +44,17 @@ def _left_out(kept: int, left_out: Mapping[str, int]) -> Iterator[str]:
             f"most rows are left out: {total:,} of {total + kept:,} ({reasons}). "
             "If that is not meant, check `data` and the objectives' weights"
         )
+
+
+def _stray_spellings(events: tuple[str, ...], spec: Spec) -> Iterator[str]:
+    selected = {event for objective in spec.objectives.values() for event in objective.events}
+    by_letters = {re.sub(r"[\W_]", "", event): event for event in sorted(selected)}
+    for event in events:
+        if event not in selected and (near := by_letters.get(re.sub(r"[\W_]", "", event))):
+            yield (
+                f"no objective selects the event {event[:40]!r}. If it means {near!r}, "
+                "add it to `events`"
+            )
 
 
 def _busy_user(split: Split) -> Iterator[str]:

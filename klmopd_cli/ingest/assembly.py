@@ -36,10 +36,11 @@ def assemble(scan: Scan, scanned: Scanned, place: str) -> tuple[Log, dict[str, i
             scan.drop(keep, time < microseconds(scan.data.start), "before data.start")
         if scan.data.end:
             scan.drop(keep, time >= microseconds(scan.data.end), "at or after data.end")
-        chunk.columns["time"].refuse(
-            keep & ((time < microseconds(REAL_TIMES[0])) | (time >= microseconds(REAL_TIMES[1]))),
-            "the time {} is a placeholder. Correct it, or leave it out with data.start or data.end",
-        )
+        undated = (time < microseconds(REAL_TIMES[0])) | (time >= microseconds(REAL_TIMES[1]))
+        if scan.data.start or scan.data.end:
+            scan.drop(keep, undated, "placeholder time")
+        problem = "the time {} is a placeholder. Correct it, or set data.end to leave such rows out"
+        chunk.columns["time"].refuse(keep & undated, problem)
         if chunk.amounts:
             weightless = np.any(scan.selects(chunk.event), axis=1) & ~values["weight"].any(axis=1)
             scan.drop(keep, weightless, "no positive weight")

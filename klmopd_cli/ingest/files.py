@@ -22,6 +22,8 @@ COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\x28\xb5\x2f\xfd": "zstd"}
 NOT_A_PART = re.compile(r"^([._]|~\$|readme|licen[cs]e)|\.(md|ya?ml|crc)$", re.IGNORECASE)
 RESULTS = ("experiment.json", "model.safetensors")  # they mark a folder that `train` wrote
 ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+# Nearly any bytes pass for cp1252. These are UTF-8's accents, and words in other scripts.
+NOT_CP1252 = re.compile(rb"\xc3[\x80-\xbf]|[\xa1-\xfe]{4}")
 HEAD_BYTES = 1 << 17  # the csv module's limit on one cell
 ENCODING_BYTES = 128 << 20  # more than a full worksheet takes as text
 
@@ -81,7 +83,8 @@ def find_encoding(path: Path, stated: str, within: int = ENCODING_BYTES) -> str:
     with open_bytes(path) as stream:
         blocks = (stream.read(HEAD_BYTES) for _ in range(within // HEAD_BYTES))
         telling = next((block for block in blocks if not block.isascii() or b"\0" in block), b"")
-    found = chardet.detect(telling, include_encodings=ENCODINGS, no_match_encoding=stated)
+    allowed = ENCODINGS[:-1] if NOT_CP1252.search(telling) else ENCODINGS
+    found = chardet.detect(telling, include_encodings=allowed, no_match_encoding=stated)
     name = found["encoding"] if telling else stated
     return codecs.lookup(name or stated).name.removesuffix("-sig")
 

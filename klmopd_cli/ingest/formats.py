@@ -75,7 +75,7 @@ def _open_workbook(path: Path, place: str, source: Source) -> Table:
         columns = [pa.array([_text(row[index]) for row in rows], pa.string()) for index in indices]
         yield skipped + 1 + np.arange(len(rows)), columns
 
-    return Table(place, names, read)
+    return Table(place, names, read, separator="\t")  # as a spreadsheet saves text
 
 
 def _text(cell: Any) -> str:

@@ -27,11 +27,14 @@ def read_item_vectors(path: str | os.PathLike[str]) -> tuple[pa.Array, np.ndarra
     for place, file in find_files(Path(path)).items():
         table = _open_vectors(file, place)
         for first, *others in table.batches(_vector_columns(table)) if table.names else ():
-            block = np.hstack([_numbers(column, table.separator) for column in others])
             first = first._replace(cells=as_ids(first))
-            named, finite = mask(pc.not_equal(first.cells, "")), np.isfinite(block)
-            first.refuse(~named & finite.any(1), "the item's ID is missing. Correct or remove it")
-            first.refuse(named & ~finite.all(1), "a value is missing or is not a finite number")
+            named = mask(pc.not_equal(first.cells, ""))
+            numbers = [_numbers(column, table.separator) for column in others]
+            for column, finite in zip(others, map(np.isfinite, numbers), strict=True):
+                column.refuse(~named & finite.any(1), "the item's ID is missing. Correct it")
+                problem = f"a value is missing or is not a finite number in column {column.name!r}"
+                column.refuse(named & ~finite.all(1), f"{problem}. Correct or remove it")
+            block = np.hstack(numbers)
             if named.any():
                 blocks.append(block[named])
                 width = blocks[0].shape[1]

@@ -16,33 +16,47 @@ from klmopd_cli.ingest.tables import Batch, Table, matching_columns
 from klmopd_cli.spec.data import Source
 
 BATCH_ROWS = 1 << 16
-JSON_LINES = 10_000  # parsed at a time; the keys are learnt from the first of these blocks
+SHAPE_LINES = 10_000  # JSON keys are learnt from this many lines, which also make a batch
+PARSED_LINES = 32  # so few stay in the processor's cache, which halves the time
 Keys = tuple[str, ...]  # they lead from a record to one value
 EACH = "[]"  # the second key, where the first leads to a list of records
-Reader = Callable[[list[Keys], str | None], Iterable[Batch]]  # also takes the list to unnest
+Records = Callable[[list[Keys]], Iterable[tuple[np.ndarray, pa.RecordBatch]]]  # with their rows
 
 
-def _flat_table(place: str, leaves: Iterable[Keys], read: Reader, source: Source) -> Table:
+def _flat_table(place: str, leaves: list[Keys], records: Records, source: Source) -> Table:
     """An object's fields become columns `parent.field`; each element of `nested` becomes a row."""
-    paths = list(leaves)
-    lists = list(dict.fromkeys(keys[0] for keys in paths if EACH in keys))
+    lists = list(dict.fromkeys(keys[0] for keys in leaves if EACH in keys))
     nested = next((lists[index] for index in matching_columns(lists, source.nested or EACH)), None)
-    if not nested and matching_columns([keys[0] for keys in paths], source.nested or EACH):
+    if not nested and matching_columns([keys[0] for keys in leaves], source.nested or EACH):
         raise InputError(f"{place}: {source.nested!r} (data.nested) is not a list of records")
-    paths = [keys for keys in paths if keys[0] not in lists or keys[:2] == (nested, EACH)]
-    names = [keys[-1] if EACH in keys else ".".join(keys) for keys in paths]
-    others = tuple(name for name in lists if name != nested)
-    return Table(place, names, lambda at: read([paths[i] for i in at], nested), lists=others)
+    leaves = [keys for keys in leaves if keys[0] not in lists or keys[:2] == (nested, EACH)]
+
+    def read(indices: list[int]) -> Iterator[Batch]:
+        paths = [[key for key in leaves[index] if key != EACH] for index in indices]
+        for rows, batch in records([leaves[index] for index in indices]):
+            tops = {top: batch.column(top) for top, *_ in paths}
+            if nested in tops:
+                # A record with no elements stays as one row without an item, to be counted.
+                sizes = pc.list_value_length(tops[nested]).fill_null(0).to_numpy()
+                parent = np.repeat(np.arange(len(rows)), np.maximum(sizes, 1))
+                element = pa.array(np.cumsum(sizes[parent] > 0) - 1, mask=sizes[parent] == 0)
+                rows = rows[parent]
+                for name, top in tops.items():
+                    tops[name] = top.flatten().take(element) if name == nested else top.take(parent)
+            yield rows, [pc.struct_field(tops[t], rest) if rest else tops[t] for t, *rest in paths]
+
+    names = [keys[-1] if EACH in keys else ".".join(keys) for keys in leaves]
+    return Table(place, names, read, lists=tuple(name for name in lists if name != nested))
 
 
 def open_parquet(path: Path, place: str, source: Source) -> Table:
     from pyarrow.parquet import ParquetFile, read_schema
 
-    def batches(names: list[str]) -> Iterator[pa.RecordBatch]:
+    def records(paths: list[Keys]) -> Iterator[tuple[np.ndarray, pa.RecordBatch]]:
         with ParquetFile(path) as file:
-            yield from file.iter_batches(BATCH_ROWS, columns=names)
+            yield from _numbered(file.iter_batches(BATCH_ROWS, columns=[*{p[0] for p in paths}]))
 
-    return _arrow_table(place, read_schema(path), batches, source)
+    return _flat_table(place, _leaves(read_schema(path)), records, source)
 
 
 def open_frame(frame: Any, place: str, source: Source) -> Table:
@@ -50,7 +64,8 @@ def open_frame(frame: Any, place: str, source: Source) -> Table:
     if not isinstance(frame, pa.Table):
         columns = [_from_pandas(column) for _, column in frame.items()]
         frame = pa.Table.from_arrays(columns, names=list(map(str, frame.columns)))
-    return _arrow_table(place, frame.schema, lambda _: frame.to_batches(BATCH_ROWS), source)
+    batches = frame.to_batches(BATCH_ROWS)
+    return _flat_table(place, _leaves(frame.schema), lambda _: _numbered(batches), source)
 
 
 def _from_pandas(column: Any) -> pa.Array:
@@ -60,45 +75,31 @@ def _from_pandas(column: Any) -> pa.Array:
         return pa.array(column.astype("string"), from_pandas=True)
 
 
+def _numbered(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[np.ndarray, pa.RecordBatch]]:
+    done = 0
+    for batch in batches:
+        yield done + 1 + np.arange(len(batch)), batch
+        done += len(batch)
+
+
 def is_list(kind: pa.DataType) -> bool:
     return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
 
 
-def _arrow_table(place: str, schema: pa.Schema, batches: Callable, source: Source) -> Table:
-    def leaves(kind: pa.DataType, keys: Keys) -> list[Keys]:
-        if isinstance(kind, pa.StructType):
-            return [leaf for field in kind for leaf in leaves(field.type, (*keys, field.name))]
-        if len(keys) == 1 and is_list(kind) and isinstance(kind.value_type, pa.StructType):
-            return leaves(kind.value_type, (*keys, EACH))
-        return [keys]
-
-    def read(paths: list[Keys], nested: str | None) -> Iterator[Batch]:
-        names, done = list(dict.fromkeys(keys[0] for keys in paths)), 0
-        inner = [[key for key in keys[1:] if key != EACH] for keys in paths]
-        for batch in batches(names):
-            rows, tops = done + 1 + np.arange(len(batch)), {n: batch.column(n) for n in names}
-            done += len(batch)
-            if nested in tops:
-                # A record with no elements stays as one row without an item, to be counted.
-                sizes = pc.list_value_length(tops[nested]).fill_null(0).to_numpy()
-                parent = np.repeat(np.arange(len(rows)), np.maximum(sizes, 1))
-                element = pa.array(np.cumsum(sizes[parent] > 0) - 1, mask=sizes[parent] == 0)
-                rows = rows[parent]
-                for name, top in tops.items():
-                    tops[name] = top.flatten().take(element) if name == nested else top.take(parent)
-            pairs = zip((tops[keys[0]] for keys in paths), inner, strict=True)
-            yield rows, [pc.struct_field(top, keys) if keys else top for top, keys in pairs]
-
-    return _flat_table(place, (k for f in schema for k in leaves(f.type, (f.name,))), read, source)
+def _leaves(kind: pa.Schema | pa.DataType, keys: Keys = ()) -> list[Keys]:
+    if isinstance(kind, pa.Schema | pa.StructType):
+        return [leaf for field in kind for leaf in _leaves(field.type, (*keys, field.name))]
+    if len(keys) == 1 and is_list(kind) and isinstance(kind.value_type, pa.StructType):
+        return _leaves(kind.value_type, (*keys, EACH))
+    return [keys]
 
 
 def open_json(path: Path, place: str, source: Source, is_one_list: bool) -> Table:
     """Numbers stay as typed: a guessed type would round long IDs, and join `1.10` to `1.1`."""
     decode = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None).decode
-    encoding = find_encoding(path, source.encoding)
 
-    def records() -> Iterator[tuple[int, dict[str, Any]]]:
-        with open_text(path, encoding) as text:
+    def parsed() -> Iterator[tuple[int, dict[str, Any]]]:
+        with open_text(path, find_encoding(path, source.encoding)) as text:
             for number, line in enumerate(decode(text.read()) if is_one_list else text, 1):
                 try:
                     record = line if is_one_list else decode(line)
@@ -112,24 +113,18 @@ def open_json(path: Path, place: str, source: Source, is_one_list: bool) -> Tabl
                         "Write one whole object on each line"
                     )
 
-    def read(paths: list[Keys], nested: str | None) -> Iterator[Batch]:
-        remaining = records()
-        while block := list(islice(remaining, JSON_LINES)):
-            rows, tops = np.array([number for number, _ in block]), [top for _, top in block]
-            lists = [top.get(nested) or [None] for top in tops] if nested else [[None]] * len(tops)
-            parent = np.repeat(np.arange(len(rows)), [len(each) for each in lists])
-            elements = [element for each in lists for element in each]
-            columns = [
-                _texts(elements, keys[2:]) if EACH in keys else _texts(tops, keys).take(parent)
-                for keys in paths
-            ]
-            yield rows[parent], columns
+    def records(paths: list[Keys]) -> Iterator[tuple[np.ndarray, pa.RecordBatch]]:
+        kind, lines = _text_type(paths), parsed()
+        groups = (_converted(g, kind) for g in iter(lambda: [*islice(lines, PARSED_LINES)], []))
+        while block := list(islice(groups, SHAPE_LINES // PARSED_LINES)):
+            rows, arrays = zip(*block, strict=True)
+            yield np.concatenate(rows), pa.RecordBatch.from_struct_array(pa.concat_arrays(arrays))
 
-    first = (keys for _, top in islice(records(), JSON_LINES) for keys in _json_leaves(top, ()))
-    return _flat_table(place, dict.fromkeys(first), read, source)
+    first = (keys for _, top in islice(parsed(), SHAPE_LINES) for keys in _json_leaves(top))
+    return _flat_table(place, list(dict.fromkeys(first)), records, source)
 
 
-def _json_leaves(value: Any, keys: Keys) -> list[Keys]:
+def _json_leaves(value: Any, keys: Keys = ()) -> list[Keys]:
     if isinstance(value, dict):
         return [leaf for key, each in value.items() for leaf in _json_leaves(each, (*keys, key))]
     if isinstance(value, list) and len(keys) == 1 and any(isinstance(v, dict) for v in value[:20]):
@@ -137,11 +132,27 @@ def _json_leaves(value: Any, keys: Keys) -> list[Keys]:
     return [keys]
 
 
-def _texts(values: list[Any], keys: Keys) -> pa.Array:
-    for key in keys:
-        values = [value.get(key) if isinstance(value, dict) else None for value in values]
+def _text_type(paths: list[Keys]) -> pa.DataType:
+    """Records that hold text at the end of each of these paths."""
+    keys = dict.fromkeys(path[0] for path in paths if path)
+    inner = {key: _text_type([path[1:] for path in paths if path[:1] == (key,)]) for key in keys}
+    return pa.list_(inner[EACH]) if EACH in inner else pa.struct(inner) if inner else pa.string()
+
+
+def _converted(lines: list[tuple[int, Any]], kind: pa.DataType) -> tuple[list[int], pa.Array]:
+    rows, records = [row for row, _ in lines], [record for _, record in lines]
     try:
-        return pa.array(values, pa.string())
-    except (pa.ArrowException, UnicodeError):  # true, a list, or half of a surrogate pair
-        texts = [v if isinstance(v, str | None) else json.dumps(v).replace('"', "") for v in values]
-        return pa.array([text and text.encode(errors="backslashreplace") for text in texts], "utf8")
+        return rows, pa.array(records, kind)
+    except (pa.ArrowException, TypeError, ValueError):  # true, a list, or half a surrogate pair
+        return rows, pa.array([_conformed(record, kind) for record in records], kind)
+
+
+def _conformed(value: Any, kind: pa.DataType) -> Any:
+    if isinstance(kind, pa.StructType) and isinstance(value, dict):
+        return {field.name: _conformed(value.get(field.name), field.type) for field in kind}
+    if is_list(kind) and isinstance(value, list):
+        return [_conformed(each, kind.value_type) for each in value]
+    if value is None or kind != pa.string():
+        return None
+    text = value if isinstance(value, str) else json.dumps(value).replace('"', "")
+    return text.encode(errors="backslashreplace")

@@ -99,8 +99,11 @@ def parse_numbers(texts: pa.Array, decimal: str | None, separator: str, place: s
         return point if decimal == "." else comma
     failures = np.isnan(point).sum() - np.isnan(comma).sum()
     differing = texts.filter(np.abs(point - comma) > 0)
-    # `1.234` alone is in doubt only beside semicolons, which go with decimal commas.
-    doubtful = differing.filter(pc.match_substring(differing, "" if separator == ";" else ","))
+    # `1.234` is in doubt beside semicolons, which go with decimal commas, and in a spreadsheet
+    # beside smaller numbers that have no decimals.
+    has_whole = pc.match_substring_regex(bare, r"^\d{2,3}$").true_count
+    either_mark = separator == ";" or (separator == "\t" and has_whole)
+    doubtful = differing.filter(pc.match_substring(differing, "" if either_mark else ","))
     if failures == 0 and len(doubtful):
         raise InputError(
             f"{place}: the mark in {doubtful[0].as_py()!r} could be a decimal or a thousands "

@@ -43,6 +43,7 @@ def test_most_rows_left_out(warnings):
         (lambda n: {"price": 951 if n == 1900 else 1}, "sales has 96% of its weight"),  # 960/1000
         (lambda n: {"event": "buy"} if n >= 1800 and n % 2 else {}, "sales has 75% of its rows"),
         (lambda n: {"item": "new"} if n >= 1840 else {}, "80% of its rows have items outside"),
+        (lambda n: {"event": "View."} if n == 7 else {}, "'view.'. If it means 'view'"),
         (lambda n: {"time": 0} if n == 7 else {}, "1970-01-01 00:00:00 lies far"),
         (lambda n: {"time": "2099-01-01"} if n == 7 else {}, "leave it out with data.end"),
         (lambda n: {"event": "cart"} if n > 1800 and n % 4 == 0 else {}, "sales rests on 1 of"),

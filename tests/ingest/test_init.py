@@ -213,3 +213,15 @@ def test_check_warns_on_stderr_even_when_quiet(capsys):
     proposed(save("log.csv", record))
     assert run(["check", "spec.yaml", "--quiet"]) == 0
     assert "most rows are left out: 200 of 300" in capsys.readouterr().err
+
+
+def test_json_fields_may_change_their_kind_from_line_to_line():
+    def record(r):
+        odd = [None, {"size": "L"}, ["a"], True, "text", [{"k": 1}, "v"]][r.n % 6]
+        keys = {"user": r.user, "item": r.item, "time": r.unix, "clicked": r.bought}
+        return keys | {"style": odd, "note": {"by": odd} if r.n % 2 else None}
+
+    spec = proposed(save("log.jsonl", record))
+    assert sizes(spec) == (len(ROWS), USERS, ITEMS)
+    clicks = read_log(spec.data, spec.objectives)[0].weight[:, 0]
+    assert clicks.sum() == sum(row.bought for row in ROWS)

@@ -129,10 +129,18 @@ def test_one_accent_far_down_a_file_is_read_in_any_usual_encoding(path, item, en
     assert set(log.item_ids.to_pylist()) == {"x", "y", item}
 
 
-def test_any_other_encoding_is_read_once_it_is_named(path):
+@pytest.mark.parametrize(
+    ("item", "encoding"), [("商品、", "shift_jis"), ("商品", "gbk"), ("товар", "cp1251")]
+)
+def test_any_other_encoding_is_read_once_it_is_named(path, item, encoding):
     with pytest.raises(InputError, match=r"data\.encoding"):
-        read(path, PLAIN.replace("x", "商品、").encode("shift_jis"))
-    assert read(path, encoding="shift_jis")[0].item_ids.to_pylist() == ["y", "商品、"]
+        read(path, PLAIN.replace("x", item).encode(encoding))
+    assert read(path, encoding=encoding)[0].item_ids.to_pylist() == ["y", item]
+
+
+def test_a_cut_character_in_an_unused_column_leaves_the_file_utf_8(path):
+    content = b"title," + PLAIN.replace("x", "é").encode().replace(b"\na", b"\nCaf\xc3,a")
+    assert read(path, content)[0].item_ids.to_pylist() == ["y", "é"]
 
 
 NOON = datetime(2022, 4, 25, 12, tzinfo=UTC).timestamp()
@@ -204,6 +212,10 @@ REFUSALS = [
     (PLAIN + "a,x,3,buy,inf\n", "row 4: cannot read 'inf' as a number in column 'price'"),
     (PLAIN + "a,x,3,buy,1e40\n", "row 4: its weight"),
     (HEADER + 'a,x,1,view,\na,x,3,buy,"1,234"\n', "data.decimal"),
+    (
+        (HEADER + "a,x,1,view,\na,x,2,buy,950\na,x,3,buy,2.059\n").replace(",", "\t"),
+        "'2.059'",
+    ),
     (PLAIN + "a,x,3,buy,2,5\n", "row 4 has 6 cells"),
     (PLAIN + 'a,"x,3,view,\na,x,4,view,\n', "row 4: a quote opens"),
     (PLAIN + 'a,x,3,view,"\na,x,4,view,\n', "row 4: a quote opens"),
@@ -268,14 +280,14 @@ def test_a_time_range_ignored_events_and_missing_marks_are_counted(path):
         ("20220425", "99991231", "at or after data.end"),
         ("2022-04-25", "9999-12-31 23:59:59", "at or after data.end"),
         ("4/25/2022", "12/31/9999", "at or after data.end"),
-        ("2022-04-25", "0001-01-01", "before data.start"),
+        ("2022-04-25", "0001-01-01", "placeholder time"),
     ],
 )
 def test_a_placeholder_date_is_named_or_left_out_and_changes_no_other(path, day, stray, reason):
     text = HEADER + f"a,x,{day},view,\na,x,{stray},view,\na,y,{day},buy,1\n"
     with pytest.raises(InputError, match=r"row 3: the time .* is a placeholder"):
         read(path, text)
-    spec = spec_for(path, start="2000-01-01", end="2025-01-01")
+    spec = spec_for(path, end="2025-01-01")
     arguments = spec.data, spec.objectives
     for log, left_out in (read_log(*arguments), read_histories(path, *arguments)):
         assert (log.time.tolist(), left_out) == ([(NOON - 12 * 3600) * 1e6] * 2, {reason: 1})
