@@ -53,7 +53,7 @@ def read_item_list(path: str | os.PathLike[str]) -> pa.Array:
     items = []
     for place, file in find_files(Path(path)).items():
         table = open_table(file, place, Source(header=("item",)))
-        if len(table.names) > 1 and table.names[:2] != ["item", "column 2"]:
+        if len(table.names) > 1 and table.names[:2] != ["item", "#2"]:
             raise InputError(f"{place} has several columns; give one item ID on each line")
         ids = [each for (c,) in table.batches([0]) for each in as_ids(c).to_pylist() if each]
         items += ids[1:] if ids and re.fullmatch(f"id|{ITEM}", plain(ids[0])) else ids

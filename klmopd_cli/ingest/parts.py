@@ -12,6 +12,7 @@ from klmopd_cli.errors import InputError
 from klmopd_cli.ingest.files import explained, find_files, open_bytes
 from klmopd_cli.ingest.formats import open_table
 from klmopd_cli.ingest.tables import Table, matching_columns, plain
+from klmopd_cli.ingest.times import TIME_CELL
 from klmopd_cli.spec.data import Source
 
 FORMAT_SUFFIXES = re.compile(r"(\.(csv|tsv|txt|jsonl?|parquet|xlsx?|gz|bz2|zst|bak))+$")
@@ -36,9 +37,13 @@ def find_parts(path: Path, sources: Sequence[Source]) -> dict[str, Path]:
     for place, file in files.items() if len(files) > 1 else ():
         for source in sources:
             with suppress(InputError):
-                names[file] = {*map(plain, open_part(file, place, source).names)}
+                table = open_part(file, place, source)
+                names[file] = {*map(plain, table.names)}
                 if source.columns and names[file] >= {*map(plain, source.columns.required)}:
                     parts.add(file)
+                elif not table.fits_header:  # with a time in its first row, it is a faulty part
+                    first_row = open_table(file, place, Source(encoding=source.encoding)).names
+                    parts.update([file] if any(map(TIME_CELL.match, first_row)) else [])
     kept = {
         place: file
         for place, file in files.items()
@@ -52,6 +57,8 @@ def _resembles(file: Path, names: set[str], part: Path, part_names: set[str]) ->
         return True
     if not names:
         return file.suffix == part.suffix
+    if "#1" in names:
+        return False
     lacks_header = len(names) > len(part_names) / 2 and any(name[:1].isdigit() for name in names)
     return lacks_header or len(names & part_names) > len(part_names) / 2
 

@@ -52,7 +52,7 @@ class Scan:
     def chunks(self, table: Table, source: Source) -> Iterator[Chunk]:
         if not table.names:
             return
-        if source.header and table.names[0] == "column 1":
+        if source.header and not table.fits_header:
             raise InputError(
                 f"{table.place} has {len(table.names)} columns, but the preset or data.header "
                 f"names {len(source.header)}: {', '.join(source.header)}"

@@ -53,6 +53,11 @@ class Table:
                 if len(rows):
                     yield [Column(cells[i], rows, self.place, self.names[i]) for i in indices]
 
+    @property
+    def fits_header(self) -> bool:
+        """False if `data.header` names more or fewer columns than the file has."""
+        return "#1" not in self.names[:1]
+
     def index(self, name: str, key: str) -> int:
         """Where the column is that the spec names under `key`."""
         found = matching_columns(self.names, name)
@@ -102,6 +107,6 @@ def header_of(rows: Sequence[Sequence[str]], source: Source) -> tuple[list[str],
     if not source.header:
         return names, index + 1
     # As many names as the row has cells, so that a file of another shape lacks a column.
-    unnamed = [f"column {number + 1}" for number in range(len(names))]
+    unnamed = [f"#{number + 1}" for number in range(len(names))]
     fits = len(names) >= len(source.header) and not any(names[len(source.header) :])
     return [*source.header, *unnamed[len(source.header) :]] if fits else unnamed, index

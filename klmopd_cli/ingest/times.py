@@ -25,6 +25,7 @@ WHOLE_DATE = (  # 2010-12-01, 20101201T, 1 Dec 2010, Dec 1, 2010
     r"\d{4}(?:[-/.]\d|\d{4}[T ])"
     r"|.*(?:\d[a-z]*[ .-]+[A-Za-z]{3}[^\d:]+|[A-Za-z]{3}.* \d+[a-z]*,? )\d\d"
 )
+TIME_CELL = re.compile(r"\d{1,4}[./-]\d\d?[./-]\d|.*\d:\d\d|\d{8,}(\.\d+)?$")
 DIGIT_DATES = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 SAMPLE_CELLS = 100  # of each chunk, to tell what a column's numbers count
 ORDERS = {"day-first": r"\3-\2-\1", "month-first": r"\3-\1-\2", "year-first": r"\1-\2-\3"}

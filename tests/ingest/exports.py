@@ -189,6 +189,20 @@ RIGHT = {
         ("properties.distinct_id", "properties.product_id", "properties.time"),
         EVENTS,
     ),
+    "snowplow.tsv": (
+        lambda r: {
+            "collector_tstamp": r.time(),
+            "event": r.event("page_view", "transaction_item"),
+            "event_id": f"e{r.n}",
+            "user_id": "",
+            "domain_userid": f"d{r.user}",
+            "ti_sku": f"S{r.item}",
+            "ti_price": r.price,
+            "ti_quantity": r.quantity,
+        },
+        ("domain_userid", "ti_sku", "collector_tstamp"),
+        EVENTS,
+    ),
     "yelp.jsonl": (
         lambda r: {
             "review_id": f"r{r.n}",
@@ -300,6 +314,17 @@ ASKED = {
         },
         "data.columns.time",
         ["booked", "checkin"],
+    ),
+    "ta-feng.csv": (
+        lambda r: {
+            "TRANSACTION_DT": r.time("%m/%d/%Y"),
+            "CUSTOMER_ID": r.user,
+            "PRODUCT_ID": 4710199010372 + r.item,
+            "AMOUNT": r.quantity,
+            "SALES_PRICE": r.total,
+        },
+        "objectives.revenue.weight.0",
+        ["AMOUNT", "SALES_PRICE"],
     ),
     "forum.csv": (
         lambda r: {"user": r.user, "post_id": r.item, "time": r.unix, "age": 20 + r.user},

@@ -192,9 +192,20 @@ def test_in_a_folder_the_log_is_found_and_check_names_the_other_tables(capsys):
     assert sizes(proposed("shop")) == (len(ROWS), USERS, ITEMS)
     assert run(["check", "spec.yaml"]) == 0
     assert "category_tree.csv, movies.csv" in capsys.readouterr().out
-    save("shop/sold.csv", RIGHT["shopify.csv"][0])
-    with pytest.raises(InputError, match=r"several tables could be the log: ratings\.csv, sold"):
+    save("shop/tags.csv", lambda r: {"userId": 1, "movieId": 1, "tag": "a", "timestamp": r.unix})
+    with pytest.raises(InputError, match=r"several tables could be the log: ratings\.csv, tags"):
         propose_spec("shop")
+
+
+def test_tables_without_headers_are_told_from_the_log_and_from_a_faulty_part():
+    save("m/ratings.tsv", lambda r: [r.user, r.item, r.stars, r.unix], header=False)
+    save("m/movies.tsv", lambda r: [r.n, "A film (1995)", "Drama"], header=False)
+    save("m/users.tsv", lambda r: [r.n, "F", 1, 10, 48067], header=False)
+    spec = proposed("m")
+    assert sizes(spec) == (len(ROWS), USERS, ITEMS)
+    save("m/more.tsv", lambda r: [r.user, r.item, r.stars, r.unix, "web"], header=False)
+    with pytest.raises(InputError, match=r"more\.tsv has 5 columns"):
+        sizes(spec)
 
 
 def test_a_cell_cannot_write_keys_into_the_spec():

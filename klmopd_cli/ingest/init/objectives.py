@@ -13,12 +13,14 @@ from klmopd_cli.ingest.init.sample import Profile, Sample
 from klmopd_cli.spec.data import event_name
 from klmopd_cli.spec.experiment import is_objective_name
 
-LINE = r"(?:(?:line ?item|line|item|product|unit|sale|sales|order|net|purchase|event) ?)*"
+LINE = (
+    r"(?:(?:properties|line ?item|line|item|product|unit|sale|sales|order|net|purchase|event) ?)*"
+)
 UNIT = r"(?: (?:in )?(?:usd|eur|gbp|cents|each|paid|ordered|purchased|sold))?"
 AMOUNTS = {  # patterns for a name's last words; each is likelier than the next
-    "price": (f"^(?:properties )?{LINE}(?:price|preis|cost){UNIT}", f"price{UNIT}"),
-    "quantity": (f"^(?:properties )?{LINE}(?:quantity|qty|units|menge){UNIT}",),
-    "total": (f"^(?:properties )?{LINE}(?:revenue|gmv|total|amount|sales|value){UNIT}",),
+    "price": (f"^{LINE}(?:price|preis|cost){UNIT}", f"price{UNIT}"),
+    "quantity": (f"^{LINE}(?:quantity|qty|units|menge){UNIT}", f"(?:quantity|qty){UNIT}"),
+    "total": (f"^{LINE}(?:revenue|gmv|total|amount|sales|value){UNIT}",),
     "rating": (r"^(?:(?:review|star|book|user) )?(?:rating|overall|stars|score)",),
     "watch_time": (
         r"(?:watch|play|view|listen|dwell)(?:ed)? ?(?:time|duration|ratio)(?: (?:ms|s|seconds))?"
@@ -77,8 +79,8 @@ def guess_objectives(parts: list[Part]) -> dict[str, dict[str, Any]]:
     if "header" in part.sample.form and len(ratings) == 1:
         weights["rating"] = [Guess(ratings, True, "its values are those of a rating")]
     weights = {name: weight for name, weight in weights.items() if weight}
-    if not weights and amounts:
-        weights = {"weighted": [Guess(amounts, False)]}
+    if not weights and (others := [each for each in amounts if each.times is None]):
+        weights = {"weighted": [Guess(others, False)]}
     only = {"events": sorted(wanted)} if wanted else {}
     objectives = {name: only | {"weight": weights[name]} for name in list(weights)[:2]}
     return objectives if len(objectives) > 1 else {"interaction": only} | objectives
@@ -110,6 +112,8 @@ def _revenue(part: Part, events: Sequence[str]) -> list[Guess]:
     price = _named("price", [each for each in amounts if not re.search(NOT_PAID, each.words)])
     quantity = _named("quantity", amounts)
     total = _named("total", [each for each in amounts if not _is_per_basket(part, each, rows)])
+    if price and total and not quantity and total[0].columns[0].words == "amount":
+        return [Guess([*total[0].columns, *price[0].columns], False)]  # it may count units
     if not price or not quantity:
         return total or price
     # Some shops call a line's total its price. Per unit, it then varies less within an item.

@@ -12,6 +12,8 @@ from klmopd_cli.ingest.tables import matching_columns, plain
 from klmopd_cli.spec.data import DataSpec, Source, event_name
 from klmopd_cli.spec.presets import PRESETS
 
+UNNAMED_ROLES = 2.5  # rows with times and no header: likelier the log than a table of two roles
+
 
 def find_logs(files: dict[str, Path], source: Source) -> dict[str, str]:
     """The files to sample: one, or one for each event that files are named after, with it."""
@@ -26,15 +28,15 @@ def find_logs(files: dict[str, Path], source: Source) -> dict[str, str]:
             errors.append(error)
             continue
         columns = [Profile(name, []) for name in table.names]
-        roles = [
-            frozenset(plain(c.name) for c in columns if name_rank(NAMES[role], c) is not None)
+        roles = sum(
+            any(name_rank(NAMES[role], column) is not None for column in columns)
             for role in ("user", "item", "time")
-        ]
+        )
         if "header" in form:  # without names to go by, only files of one kind are alike
             kind = Path(FORMAT_SUFFIXES.sub("", file.name)).suffix.strip(".0123456789")
-            layouts[place] = (2.5, len(columns), kind)
+            layouts[place] = (UNNAMED_ROLES, len(columns), kind)
         elif columns:
-            layouts[place] = (sum(map(bool, roles)), *roles)
+            layouts[place] = (roles, frozenset(map(plain, table.names)))
     if not layouts:
         raise errors[0] if errors else InputError(f"{next(iter(files))} has no rows")
     most = max(layout[0] for layout in layouts.values())
@@ -43,7 +45,8 @@ def find_logs(files: dict[str, Path], source: Source) -> dict[str, str]:
     by_event = {p: e for p, e in events.items() if e.isalpha() and is_event_word(e)}
     if 1 < len({*by_event.values()}) == len(by_event) and {*logs} <= {*by_event}:
         return by_event
-    if len({layouts[place] for place in logs}) > 1:
+    are_numbered = len({re.sub(r"\d+", "", files[place].name) for place in logs}) == 1
+    if len({layouts[place] for place in logs}) > 1 and not are_numbered:
         names = ", ".join(files[place].name for place in logs[:8])
         raise InputError(f"several tables could be the log: {names}. Give one, or a glob of parts")
     return {max(logs, key=lambda place: files[place].stat().st_size): ""}

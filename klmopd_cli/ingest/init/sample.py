@@ -16,7 +16,7 @@ from klmopd_cli.ingest.files import find_encoding
 from klmopd_cli.ingest.formats import PARQUET, WORKBOOKS, magic_of
 from klmopd_cli.ingest.parts import open_part
 from klmopd_cli.ingest.tables import Column, Table
-from klmopd_cli.ingest.times import UNREADABLE, read_times
+from klmopd_cli.ingest.times import TIME_CELL, UNREADABLE, read_times
 from klmopd_cli.ingest.values import PANDAS_ID, as_text, parse_numbers
 from klmopd_cli.spec.data import Source
 
@@ -26,7 +26,6 @@ TIME_CELLS = 200  # parsed, to tell whether a column holds times
 NULL_WORDS = {"na", "n/a", "#n/a", "nan", "null", "none", "\\n", "<na>", "(not set)", "undefined"}
 # As Unix times, numbers outside 1973 to 2100 are more likely IDs or amounts.
 LIKELY_TIMES = 1e14, 4.1e15
-TIME_CELL = re.compile(r"\d{1,4}[./-]\d\d?[./-]\d|.*\d:\d\d|\d{8,}(\.\d+)?$")
 
 
 def words_of(name: str) -> str:
