@@ -74,21 +74,22 @@ def recommend(
     loaded = None if model else load_spec(spec, overrides or ())
 
     from klmopd_cli.cli.progress import Terminal
-    from klmopd_cli.data.item_tables import read_item_list
-    from klmopd_cli.data.reading import read_log
     from klmopd_cli.engine.devices import choose_device, tune_host
+    from klmopd_cli.ingest.item_tables import read_item_list
+    from klmopd_cli.ingest.log_reader import read_log
     from klmopd_cli.runs.finding import trained_model
-    from klmopd_cli.runs.requests import read_users, users_of_log
+    from klmopd_cli.runs.requests import read_users
     from klmopd_cli.runs.serving import NotTrainedError, load_model
 
     choose_device(device)
     tune_host()
     audience = Terminal(quiet)
     stock = read_item_list(only) if only else None
-    name = arm and Path(arm).name
+    name, own = arm and Path(arm).name, None
     try:
         if loaded:
-            log, left_out = read_log(loaded.data, loaded.objectives)
+            own = None if histories else read_users(None, loaded)
+            log = own.log if own and own.log else read_log(loaded.data, loaded.objectives)[0]
             served = trained_model(loaded, log, out, final, device, name, seed, audience)
         elif model:
             served = load_model(model, device, name, seed)
@@ -100,8 +101,7 @@ def recommend(
         if final:
             words.append("--final")
         raise InputError(f"{error}; run: {shlex.join(['klmopd', 'train', *words])}") from None
-    form = loaded or served.spec
-    users = read_users(histories, form) if histories else users_of_log(log, left_out, form)
+    users = own or read_users(histories, loaded or served.spec)
     notices, blocks = served.serve(users, k, exclude_seen, stock)
     for notice in notices:
         tell = audience.note if notice.is_routine else audience.warn

@@ -5,12 +5,19 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from klmopd_cli.data.split import Split
-from klmopd_cli.data.times import time_text
 from klmopd_cli.spec.experiment import Spec
 from klmopd_cli.text import printable
 
 Fact = tuple[str, str | int | float]
 LARGEST_ROWS = 10
+
+
+def time_text(time: int) -> str:
+    return str(np.datetime64(int(time) // 1_000_000, "s")).replace("T", " ")
+
+
+def largest_share(weight: np.ndarray) -> float:
+    return float(np.sort(weight)[-LARGEST_ROWS:].sum() / weight.sum())
 
 
 def describe(split: Split, left_out: Mapping[str, int], spec: Spec) -> list[Fact]:
@@ -67,7 +74,7 @@ def _scoring_facts(split: Split, catalogue: np.ndarray, objectives: list[str]) -
     )
     for name, column in zip(objectives, log.weight.T, strict=True):
         weight = column[scored]
-        weight = np.sort(weight[weight > 0])
-        share = float(weight[-LARGEST_ROWS:].sum() / weight.sum())
+        weight = weight[weight > 0]
+        share = largest_share(weight)
         yield f"{name}: scored rows", len(weight)
         yield f"{name}: share of scored weight in its {LARGEST_ROWS} largest rows", share

@@ -13,6 +13,7 @@ from klmopd_cli.data.ragged import rank_in_run, run_heads, run_starts, stable_or
 
 MAX_EVENTS = 8  # rarer event types share the code 0 with those never seen
 GAP_BUCKETS = 32
+FEW_IDS = 20  # IDs are few if the catalogue has this many times more
 SECOND = 1_000_000
 HABIT_HALF_LIVES = np.array([2, 8], dtype=np.float32)  # visits
 
@@ -21,7 +22,7 @@ HABIT_HALF_LIVES = np.array([2, 8], dtype=np.float32)  # visits
 class Vocabulary:
     """What a model knows by name. It comes from the rows before the test window alone."""
 
-    item_ids: pa.Array  # [item] the catalogue
+    item_ids: pa.Array  # [item] the catalogue, sorted
     event_names: tuple[str, ...]  # coded from 1
     weight_scale: np.ndarray  # [objective] the median positive weight
 
@@ -44,8 +45,16 @@ class Vocabulary:
 
     def find(self, item_ids: pa.Array) -> np.ndarray:
         """Each ID's place in the catalogue, or -1."""
+        if len(item_ids) * FEW_IDS < len(self):  # hashing the catalogue would outlast a request
+            wanted = item_ids.to_numpy(zero_copy_only=False)
+            places = self._sorted_texts.searchsorted(wanted)
+            return np.where(self._sorted_texts.take(places, mode="clip") == wanted, places, -1)
         places = pc.index_in(item_ids, value_set=self.item_ids.cast(item_ids.type))
         return places.fill_null(-1).to_numpy()
+
+    @cached_property
+    def _sorted_texts(self) -> np.ndarray:
+        return self.item_ids.to_numpy(zero_copy_only=False)
 
 
 class Dealings(NamedTuple):

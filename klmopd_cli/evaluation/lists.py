@@ -22,6 +22,7 @@ from klmopd_cli.models.factory import ModelFactory
 from klmopd_cli.models.recommender import Recommender
 
 BLOCK_BATCHES = 24  # users are sorted by length within a block, and their lists handed on together
+TEXT = pd.StringDtype(na_value=np.nan)  # pandas' usual one
 
 
 @dataclass(frozen=True)
@@ -70,12 +71,12 @@ def top_items(
                 scores[some, :width] = found.scores[:, :width].cpu().numpy()
         user, rank = np.nonzero(items >= 0)
         columns = {
-            "user": log.user_ids.take(first_user + user).to_pandas(),
+            "user": TEXT.__from_arrow__(log.user_ids.take(first_user + user)),
             "rank": rank + 1,
-            "item": histories.item_ids(items[user, rank]).to_pandas(),
+            "item": TEXT.__from_arrow__(histories.item_ids(items[user, rank])),
             "score": scores[user, rank].astype(float),
         }
-        yield pd.DataFrame(columns)
+        yield pd.DataFrame(columns, copy=False)
         first_user += len(ends)
 
 
@@ -84,11 +85,12 @@ class _Filters:
         self._histories, self._exclude_seen = histories, options.exclude_seen
         names = factory.vocabulary.item_ids, histories.log.item_ids
         self._allowed = np.ones(sum(map(len, names)), dtype=bool)  # numbered as `Histories.item`
+        below = factory.prior.trie.items_below
         if options.only is not None:
             listed = [pc.is_in(ids, value_set=options.only.cast(ids.type)) for ids in names]
             self._allowed = pa.chunked_array(listed).to_numpy()
-        in_catalogue = self._allowed[: len(factory.vocabulary)].astype(np.int32)
-        self._allowed_below = torch.from_numpy(factory.prior.trie.totals(in_catalogue))
+            below = factory.prior.trie.totals(self._allowed[: len(names[0])].astype(np.int32))
+        self._allowed_below = torch.from_numpy(below)
 
     def for_batch(self, batch: Batch, ends: np.ndarray) -> ItemFilter:
         histories, span = self._histories, len(self._allowed)
@@ -98,7 +100,7 @@ class _Filters:
         allowed_candidates = np.zeros(0, dtype=bool)
         if batch.candidates:
             request, source = batch.candidates.request.numpy(), batch.candidates.source.numpy()
-            is_seen = np.isin(request * span + source, own.request * span + seen)
+            is_seen = np.isin(request * span + source, own.request * span + seen, kind="sort")
             allowed_candidates = self._allowed[source] & ~is_seen
         barred = (seen < len(histories.vocabulary)) & self._allowed[seen]
         arrays = (own.request[barred], seen[barred], allowed_candidates)

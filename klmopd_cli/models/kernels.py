@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-FEW_SEQUENCES = 16  # with fewer, an operation costs more to call than to run
+FEW_QUERIES = 256  # with fewer, an operation costs more to call than to run
 FEW_KEYS = 32  # with fewer, the fused attention kernel spends its time in scalar code
 EPSILON = 1e-5  # PyTorch's own, for layer normalisation
 MANY_ROWS = 1024  # with fewer, the faster kernels take longer to set up than they save
@@ -57,7 +57,7 @@ def attention(
 ) -> Tensor:
     """Inputs are `[batch, head, position, size]`, and the result `[batch, query, head * size]`."""
     count, key_count = queries.shape[2], keys.shape[2]
-    suits_fused = len(queries) < FEW_SEQUENCES or count == key_count >= FEW_KEYS
+    suits_fused = len(queries) * count < FEW_QUERIES or count == key_count >= FEW_KEYS
     # The CPU's fused kernel takes neither dropout nor a bias with a gradient.
     if not queries.is_cpu or (suits_fused and not rate and not bias.requires_grad):
         mixed = functional.scaled_dot_product_attention(

@@ -1,12 +1,11 @@
 """How much of a request a model knows, and what to tell the caller about the rest."""
 
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from pandas.util import hash_array
 
+from klmopd_cli.data.histories import Vocabulary
 from klmopd_cli.data.log import Log
 from klmopd_cli.errors import InputError
 from klmopd_cli.runs.requests import Users
@@ -20,11 +19,9 @@ class Notice(NamedTuple):
 
 
 class Coverage:
-    """After the first request, its work grows with the request and not with the catalogue."""
-
-    def __init__(self, item_ids: pa.Array, events: set[str], has_all_events: bool) -> None:
+    def __init__(self, vocabulary: Vocabulary, events: set[str], has_all_events: bool) -> None:
         """`has_all_events` is false if the model may have been trained on rarer ones too."""
-        self._item_ids, self._events, self._has_all_events = item_ids, events, has_all_events
+        self._vocabulary, self._events, self._has_all_events = vocabulary, events, has_all_events
 
     def notices(self, users: Users, only: pa.Array | None) -> list[Notice]:
         """Refuses histories in which the model knows no event."""
@@ -66,21 +63,12 @@ class Coverage:
         text = f"{unknown:,} of the histories' {total:,} items are new to the model"
         if unknown < total:
             return [Notice(text, is_routine=True)]
-        examples = f"{item_ids[0].as_py()[:40]!r}, and its own like {self._item_ids[0].as_py()!r}"
+        own = self._vocabulary.item_ids[0].as_py()
+        examples = f"{item_ids[0].as_py()[:40]!r}, and its own like {own!r}"
         return [Notice(f"{text}. Are the IDs of the same kind? They look like {examples}")]
 
     def _count_unknown(self, item_ids: pa.Array) -> int:
-        known, wanted = self._sorted_hashes, _hashes(item_ids)
-        return int(np.count_nonzero(known.take(known.searchsorted(wanted), mode="clip") != wanted))
-
-    @cached_property
-    def _sorted_hashes(self) -> np.ndarray:
-        """A tenth of the memory of a set. Two IDs with one 64-bit hash would only miscount."""
-        return np.sort(_hashes(self._item_ids))
-
-
-def _hashes(ids: pa.Array) -> np.ndarray:
-    return hash_array(ids.to_numpy(zero_copy_only=False), categorize=False)
+        return int(np.count_nonzero(self._vocabulary.find(item_ids) < 0))
 
 
 def _listed(names: list[str]) -> str:

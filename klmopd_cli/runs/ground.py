@@ -9,11 +9,12 @@ import numpy as np
 
 from klmopd_cli.data.histories import Histories
 from klmopd_cli.data.log import Log
-from klmopd_cli.data.reading import read_log, source_files
+from klmopd_cli.data.log_warnings import log_warnings
 from klmopd_cli.data.statistics import measure_items
 from klmopd_cli.engine.checkpoints import Checkpointer
 from klmopd_cli.errors import InputError
 from klmopd_cli.evaluation.eval_set import EvalSet
+from klmopd_cli.ingest.log_reader import read_log, source_files
 from klmopd_cli.models.backbones.interface import ModelDims
 from klmopd_cli.models.sizes import model_dims
 from klmopd_cli.runs.files import digest_of, flatten, restore
@@ -31,6 +32,7 @@ class Ground:
         self.read = read._replace(arrays={})
         inputs = Inputs.of(spec, restore(Log, read.arrays, "log"), final)
         self.spec, self.name, self.fingerprint = inputs.spec, inputs.name, inputs.fingerprint()
+        self.warnings = log_warnings(inputs.split, read.facts["left_out"], inputs.spec)
         self.vocabulary, self.supplied = inputs.vocabulary, inputs.supplied
         self.teacher_budgets = [teacher_budget(self.spec, n) for n in inputs.sizes.objective_rows]
         self.past_digest, self.tokenizer = inputs.past_digest, inputs.tokenizer

@@ -72,4 +72,5 @@ class Inputs:
         settings = self.spec.model_dump(mode="json", exclude={"name", "seeds", "data", "tokenizer"})
         settings["objectives"] = {n: each.importance for n, each in self.spec.objectives.items()}
         data = [self.split.log.digest(), self.split.middle_start, self.split.test_start]
-        return digest_of(maths, data, self.past_digest, self.tokenizer, settings)[:16]
+        # The rows stand for the reader: a new one that reads the same rows changes no result.
+        return digest_of(maths | {"read": 1}, data, self.past_digest, self.tokenizer, settings)[:16]

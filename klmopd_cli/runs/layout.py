@@ -9,7 +9,7 @@ GROUNDWORK = "calibration"  # the record of a seed's stages up to the calibratio
 # Raise a stage's number when its output changes. It and the stages after it are then run again,
 # and the earlier results are kept under another name.
 MATHS = {
-    "read": 1,
+    "read": 2,
     "statistics": 2,
     "tokenize": 1,
     "pretrain": 2,

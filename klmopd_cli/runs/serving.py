@@ -76,7 +76,8 @@ class Model:
         notices, blocks = self.serve(read_users(histories, self.spec), k, exclude_seen, only)
         for notice in notices:
             warnings.warn(notice.text, stacklevel=2)
-        return pd.concat(blocks, ignore_index=True)
+        first, *others = blocks
+        return pd.concat([first, *others], ignore_index=True) if others else first
 
     def serve(
         self, users: Users, k: int, exclude_seen: bool, only: Iterable[object] | None
@@ -97,7 +98,7 @@ class Model:
         events = {*self.facts.get("events", ()), *vocabulary.event_names}
         events.update(*(objective.events for objective in self.spec.objectives.values()))
         has_all = bool(self.facts.get("events")) or len(vocabulary.event_names) < MAX_EVENTS
-        return Coverage(vocabulary.item_ids, events, has_all)
+        return Coverage(vocabulary, events, has_all)
 
     @cached_property
     def _trending(self) -> Trending:

@@ -119,6 +119,8 @@ class Study:
             f"{ground.name}: {facts['rows']:,} rows of {facts['label']}, {facts['users']:,} users, "
             f"{facts['catalogue']:,} items in the catalogue{reasons}"
         )
+        for warning in ground.warnings:
+            self._audience.warn(warning)
         for note in ground.supplied.notes if ground.supplied else ():
             self._audience.warn(note)
 

@@ -5,6 +5,8 @@ The vocabulary has one token more than the codebook: it starts the temporary IDs
 unknown items.
 """
 
+from functools import cached_property
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -71,6 +73,11 @@ class Trie(nn.Module):
 
     def spell(self, item: Tensor) -> Tensor:
         return nn.functional.embedding(item, self.spelling).long()
+
+    @cached_property
+    def items_below(self) -> np.ndarray:
+        """`[node]`."""
+        return self.totals(np.ones(self.items, dtype=np.int32))
 
     def totals(self, amounts: np.ndarray) -> np.ndarray:
         """`[item, ...]` to `[node, ...]`: the sum over the items below each node."""

@@ -61,7 +61,8 @@ def test_every_user_of_the_log_gets_k_distinct_items_best_first(trained):
 
 def test_json_and_csv_agree_across_blocks_of_users(trained, monkeypatch):
     whole = klmopd("recommend shop.yaml").rows
-    monkeypatch.setattr("klmopd_cli.evaluation.lists.BLOCK_USERS", 16)
+    monkeypatch.setattr("klmopd_cli.models.sizes.search_batch", lambda *_: 8)
+    monkeypatch.setattr("klmopd_cli.evaluation.lists.BLOCK_BATCHES", 2)
     rows = klmopd("recommend shop.yaml").rows
     assert json.loads(klmopd("recommend shop.yaml --format json").out) == rows.to_dict("records")
     assert lists(rows) == lists(whole)

@@ -8,7 +8,16 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from tests.cli.driving import REFERENCE_ROWS, SPEC, contents, klmopd, stored, table, write_shop
+from tests.cli.driving import (
+    REFERENCE_ROWS,
+    SPEC,
+    contents,
+    klmopd,
+    shop_rows,
+    stored,
+    table,
+    write_shop,
+)
 
 HEADERS = {
     "metrics": "experiment,seed,arm,objective,metric,k,value,window,fingerprint",
@@ -53,7 +62,7 @@ def test_the_calibration_view_draws_each_split_to_scale(trained):
 def test_ablate_after_calibrate_repeats_nothing_and_again_does_nothing(shop):
     first = klmopd("calibrate shop.yaml")
     assert "codes used by position" in first.err
-    assert len(first.err.splitlines()) == 3
+    assert len(first.err.splitlines()) == 4  # with the warning of too few purchases
     calibrated = stored()
     rows = klmopd("ablate shop.yaml").rows
     assert set(rows["arm"]) == MAIN | REFERENCE_ROWS
@@ -82,10 +91,11 @@ def test_the_specs_seed_count_is_the_default_and_changes_no_result(trained):
     assert sorted(path.name for path in Path("results").iterdir()) == [".store", "shop"]
 
 
-def test_json_holds_the_same_rows_as_csv_and_quiet_says_nothing(trained):
+def test_json_holds_the_same_rows_as_csv_and_quiet_leaves_only_warnings(trained):
     outcome = klmopd("train shop.yaml --format json --quiet")
     assert json.loads(outcome.out) == klmopd("train shop.yaml").rows.to_dict("records")
-    assert outcome.err == ""
+    (warning,) = outcome.err.splitlines()
+    assert warning.startswith("objectives.revenue rests on")
 
 
 def test_a_table_on_stdout_is_the_summary(trained):
@@ -206,3 +216,11 @@ def test_the_names_of_files_and_folders_stay_text_in_a_spreadsheet(trained):
     assert klmopd(check).facts["data"] == "'=1+1.csv"
     assert '{"fact": "data", "value": "=1+1.csv"}' in klmopd(f"{check} --format json").out
     assert "'@shop" in set(klmopd("storage").rows["experiment"])
+
+
+def test_train_gives_the_warnings_that_check_gives(shop):
+    rows = shop_rows()
+    write_shop(rows=pd.concat([rows, *[rows.assign(user="")] * 2]))
+    warnings = klmopd("check shop.yaml --quiet").err
+    assert "left out" in warnings
+    assert klmopd("train shop.yaml --quiet").err == warnings

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from klmopd_cli.data.shuffle import Shuffle, random_stream
 
+from klmopd_cli.batching.sampler import EpochSampler
 from klmopd_cli.data import ragged
+from klmopd_cli.data.randomness import hash_to_unit, random_stream
 from tests.tiny import quick
 
 PAIRS = st.lists(st.tuples(st.integers(0, 3), st.integers(0, 3)), max_size=30)
@@ -53,17 +54,17 @@ def test_best_per_group_takes_the_highest_scores_and_earlier_entries_win_ties(pa
 
 def test_scramble_is_uniform_and_depends_on_the_value_and_salt_alone():
     values = np.arange(20_000)
-    mixed = ragged.scramble(values, 2**62 - 1)
+    mixed = hash_to_unit(values, 2**62 - 1)
     assert np.histogram(mixed, 4, (0, 1))[0] == pytest.approx([5000] * 4, abs=250)
-    assert (ragged.scramble(values[::-7], 2**62 - 1) == mixed[::-7]).all()
-    assert abs(np.corrcoef(mixed, ragged.scramble(values, 5))[0, 1]) < 0.03
+    assert (hash_to_unit(values[::-7], 2**62 - 1) == mixed[::-7]).all()
+    assert abs(np.corrcoef(mixed, hash_to_unit(values, 5))[0, 1]) < 0.03
 
 
 @quick
 @given(st.lists(st.booleans(), max_size=20), st.integers(1, 5), st.integers(1, 30))
 def test_a_shuffle_takes_every_row_once_before_any_row_again(heads, longest_run, count):
     heads = np.array([True, *heads])
-    shuffle, times = Shuffle(heads, longest_run, 0, "stage"), np.zeros(len(heads), dtype=int)
+    shuffle, times = EpochSampler(heads, longest_run, 0, "stage"), np.zeros(len(heads), dtype=int)
     for step in range(12):
         taken = shuffle.take(step, count).tolist()
         assert len(taken) == count and taken == sorted(taken)
@@ -72,14 +73,14 @@ def test_a_shuffle_takes_every_row_once_before_any_row_again(heads, longest_run,
 
 
 def test_a_shuffle_keeps_runs_together_and_reorders_them_for_each_pass():
-    shuffle = Shuffle(np.arange(60) % 6 == 0, 3, 0, "stage")
+    shuffle = EpochSampler(np.arange(60) % 6 == 0, 3, 0, "stage")
     steps = [shuffle.take(step, 3).tolist() for step in range(40)]
     assert sorted(steps[:20]) == sorted(steps[20:]) == np.arange(60).reshape(20, 3).tolist()
     assert steps[:20] != steps[20:]
 
 
 def test_a_steps_rows_do_not_depend_on_the_steps_taken_before():
-    used, fresh = (Shuffle(np.ones(50, dtype=bool), 4, 0, "stage") for _ in range(2))
+    used, fresh = (EpochSampler(np.ones(50, dtype=bool), 4, 0, "stage") for _ in range(2))
     forwards = [used.take(step, 7).tolist() for step in range(20)]
     assert [fresh.take(step, 7).tolist() for step in reversed(range(20))] == forwards[::-1]
 

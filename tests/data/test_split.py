@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 
 from klmopd_cli.data.facts import describe
-from klmopd_cli.data.reading import read_log
 from klmopd_cli.data.split import split_log
 from klmopd_cli.errors import InputError
+from klmopd_cli.ingest.log_reader import read_log
 from klmopd_cli.spec.loading import load_spec
 from klmopd_cli.spec.training import EvaluationSpec
-from tests.data.log_files import HEADER, read, rows_of, spec_for
+from tests.ingest.log_files import HEADER, read, rows_of, spec_for
 
 BOTH = {"all": {}, "sales": {"weight": ["price"]}}
 
@@ -16,7 +16,7 @@ BOTH = {"all": {}, "sales": {"weight": ["price"]}}
 def split(tmp_path):
     def split(rows, objectives=BOTH, window="test", final=False, **data):
         text = HEADER + "".join(",".join(map(str, row)) + "\n" for row in rows)
-        log, _ = read(tmp_path / "log.csv", text, objectives)
+        log, _ = read(tmp_path / "log.csv", text, objectives, **data)
         spec = spec_for("log.csv", objectives, **data)
         spec = spec.model_copy(update={"evaluation": EvaluationSpec(window=window)})
         return split_log(log, spec, final)
@@ -56,8 +56,8 @@ def test_the_past_is_the_same_whatever_the_test_window_holds(split):
 
 
 def test_histories_and_selections_match_a_plain_count_across_blocks(split, monkeypatch):
-    for module in ("log", "ordering"):
-        monkeypatch.setattr(f"klmopd_cli.data.{module}.BLOCK_ROWS", 16)
+    for module in ("data.log", "ingest.ordering"):
+        monkeypatch.setattr(f"klmopd_cli.{module}.BLOCK_ROWS", 16)
     random = np.random.default_rng(0)
     log = split([(*row, "buy", 1) for row in random.integers(1, [20, 90, 12], (200, 3))]).log
     rows = rows_of(log)
@@ -83,6 +83,7 @@ def test_a_minimum_count_shrinks_only_the_catalogue(split):
         (at([1]), "too small to split"),
         (at([1, 1, 2, 2]), "too small to split"),
         ([(n, n, n, "buy", 1) for n in range(20)], "pretraining window .* has a history"),
+        ([(n // 2, n, n // 2, "buy", 1) for n in range(40)], "has one time.*data.columns.order"),
         ([("a", "x", n, "buy", 1) for n in range(20)], "two items"),
         ([(*row[:4], int(row[2] < 70)) for row in at(range(100))], "sales has no rows .* middle"),
         (at(range(90)) + [(n, "x", 99, "buy", 1) for n in range(10)], "all has no rows .* test"),
@@ -91,6 +92,13 @@ def test_a_minimum_count_shrinks_only_the_catalogue(split):
 def test_what_is_too_small_is_named(split, rows, message):
     with pytest.raises(InputError, match=message):
         split(rows)
+
+
+def test_no_cut_falls_among_rows_that_only_a_second_column_orders(split):
+    rows = [(f"s{n // 4}", f"i{n % 5}", 100 * (n // 12), n % 4, 1) for n in range(120)]
+    columns = {"user": "user", "item": "item", "time": "time", "order": "event"}
+    made = split(rows, columns=columns, split=[65, 20, 15])
+    assert (made.middle_start, made.test_start) == (600e6, 800e6)
 
 
 def test_facts(split):

@@ -1,14 +1,17 @@
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from klmopd_cli.data.histories import Histories
+from klmopd_cli.data.histories import Histories, Vocabulary
 from klmopd_cli.data.statistics import capped, measure_items
 from tests import tiny
-from tests.tiny import HOUR, Row
+from tests.tiny import HOUR, Row, quick
 
 PAST = [row for row in tiny.ROWS if row.hour < tiny.TEST]
 
@@ -35,14 +38,14 @@ def test_no_statistic_that_a_row_reads_depends_on_items_at_or_after_its_time():
 
 def test_a_training_batch_is_the_same_whatever_its_target():
     shop = tiny.shop()
-    histories, rows = shop.setting.past, sorted(PAST)
-    for target in shop.setting.rows(middle=True)[::6]:
+    histories, rows = shop.context.past, sorted(PAST)
+    for target in shop.context.rows(middle=True)[::6]:
         later = [r._replace(item="i00") if r.hour >= rows[target].hour else r for r in rows]
         other = Histories(tiny.log_of(later), histories.vocabulary)
         factory = replace(shop.factory, statistics=measured(later))
         before, after = (
-            vars(batcher.for_targets(np.array([target]), salt=1)) | {"targets": None}
-            for batcher in (shop.setting.batcher, factory.batcher(other))
+            batcher.for_targets(np.array([target]), mask_seed=1)._replace(targets=None)
+            for batcher in (shop.context.batcher, factory.batcher(other))
         )
         assert_close(after, before, rtol=0, atol=0)
 
@@ -81,3 +84,12 @@ def test_avoidance_falls_to_zero_as_repeats_reach_three_rows_in_ten(repeats, avo
 def test_one_huge_weight_is_cut_and_the_others_are_kept(size):
     usual = [0.0, 1.0, 2.0, 3.0] * size
     assert capped(np.array([*usual, 1e12])).tolist() == [*usual, 3.0]
+
+
+@quick
+@given(st.lists(st.text(max_size=3), max_size=4))
+def test_a_few_ids_are_found_at_their_place_in_a_large_catalogue(wanted):
+    catalogue = sorted({*map(str, range(200)), "é", "\U0001f600", "\uffff", *wanted[:2]})
+    vocabulary = Vocabulary(pa.array(catalogue), (), np.ones(1))
+    expected = [catalogue.index(text) if text in catalogue else -1 for text in wanted]
+    assert vocabulary.find(pa.array(wanted, pa.string())).tolist() == expected

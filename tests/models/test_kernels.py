@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from klmopd_cli.models.kernels import FEW_SEQUENCES, MANY_ROWS, attention, layer_norm, linear
+from klmopd_cli.models.kernels import MANY_ROWS, attention, layer_norm, linear
 from tests.tiny import quick
 
 
@@ -27,7 +27,7 @@ def test_linear_is_a_matrix_product_and_an_optional_residual(rows):
 
 
 @quick
-@given(st.sampled_from([2, FEW_SEQUENCES]), st.integers(1, 60), st.integers(1, 60))
+@given(st.sampled_from([2, 30]), st.integers(1, 60), st.integers(1, 60))
 def test_attention_is_a_softmax_over_keys_at_any_size(batch, queries, keys):
     bias = torch.randn(batch, 1, queries, keys, generator=torch.manual_seed(1))
     bias[..., 1::3] = -torch.inf

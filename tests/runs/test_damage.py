@@ -118,7 +118,7 @@ def test_a_read_only_folder_is_refused_for_training_and_still_reports_and_serves
 
 @pytest.mark.parametrize("allocate", [torch.empty, np.empty], ids=["torch", "numpy"])
 def test_running_out_of_memory_names_the_keys_that_help(trained, monkeypatch, allocate):
-    monkeypatch.setattr("klmopd_cli.training.distillation.roll_out", lambda *_: allocate(2**55))
+    monkeypatch.setattr("klmopd_cli.training.distillation.sample_ids", lambda *_: allocate(2**55))
     before = contents("results/shop")
     assert "out of memory" in (said := klmopd(ANOTHER_ARM, code=1).err)
     assert "compute.micro_batch" in said

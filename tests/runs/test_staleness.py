@@ -71,6 +71,7 @@ CHANGES = {
 }
 # These say where the rows lie and in what form, so each comes with a way to write them.
 SAME_ROWS = {
+    "data.columns.order=line": lambda log: log.assign(line=0).to_csv("events.csv", index=False),
     "data.path=copy.csv": lambda log: log.to_csv("copy.csv", index=False),
     "data.columns.time=ts data.columns.event=action": lambda log: log.rename(
         columns={"time": "ts", "event": "action"}
