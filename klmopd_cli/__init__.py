@@ -5,14 +5,16 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from klmopd_cli.distill.checked import Calibrator, calibrate_weights, kl_mopd_loss
-    from klmopd_cli.runs.serving import load_model
+    from klmopd_cli.pipeline.experiment import run_experiment
+    from klmopd_cli.serving.model import load_model
 
 __version__ = "0.2.1"
-__all__ = ["Calibrator", "calibrate_weights", "kl_mopd_loss", "load_model"]
+__all__ = ["Calibrator", "calibrate_weights", "kl_mopd_loss", "load_model", "run_experiment"]
+_HOMES = {"load_model": "serving.model", "run_experiment": "pipeline.experiment"}
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    home = "runs.serving" if name == "load_model" else "distill.checked"
+    home = _HOMES.get(name, "distill.checked")
     return getattr(import_module(f"{__name__}.{home}"), name)

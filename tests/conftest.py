@@ -1,3 +1,4 @@
+import logging
 import os
 import shutil
 import sys
@@ -41,3 +42,11 @@ def trained(trained_once, tmp_path, monkeypatch):
     shutil.copytree(trained_once, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     return tmp_path
+
+
+@pytest.fixture(autouse=True)
+def plain_logging():
+    """A command that ran in this process has taken over the package's messages."""
+    package = logging.getLogger("klmopd_cli")
+    package.handlers, package.propagate = [], True
+    package.setLevel(logging.NOTSET)

@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from klmopd_cli.report.comparison import compare, standings
-from klmopd_cli.report.reading import read_paths
-from klmopd_cli.spec.arms import ARMS, MAIN_ARMS
+from klmopd_cli.report.analysis.comparison import compare, standings
+from klmopd_cli.report.reading.paths import read_paths
+from klmopd_cli.spec.systems import ARMS, MAIN_ARMS
 
 ROOT = Path(__file__).parents[1]
 REFERENCE = ROOT / "results" / "reference"

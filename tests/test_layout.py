@@ -12,8 +12,9 @@ import klmopd_cli
 PACKAGE = Path(klmopd_cli.__file__).parent
 # Each part imports only from those after it.
 PARTS = [
-    *("cli", "report", "runs", "evaluation", "training", "distill", "models", "semantic_ids"),
-    *("engine", "batching", "ingest", "data", "spec"),
+    *("cli", "report", "pipeline", "serving", "results", "store", "baselines", "evaluation"),
+    *("training", "distill", "models", "semantic_ids", "engine", "batching", "features", "ingest"),
+    *("data", "spec"),
 ]
 
 

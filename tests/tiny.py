@@ -13,26 +13,27 @@ from hypothesis import settings, strategies
 from safetensors.torch import load, save
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from klmopd_cli.data.histories import SECOND, Histories, Vocabulary
 from klmopd_cli.data.log import Log
 from klmopd_cli.data.split import Split
-from klmopd_cli.data.statistics import measure_items
 from klmopd_cli.distill.calibration import Calibration
 from klmopd_cli.engine.checkpoints import Checkpointer
 from klmopd_cli.evaluation.eval_set import EvalSet
 from klmopd_cli.evaluation.ranks import rank_by_models
+from klmopd_cli.features.histories import HOUR, Histories
+from klmopd_cli.features.item_index import ItemIndex
+from klmopd_cli.features.item_statistics import measure_items
 from klmopd_cli.models.decoding import DecodeSession
 from klmopd_cli.models.factory import ModelFactory
 from klmopd_cli.models.given_ids import GivenIds
 from klmopd_cli.spec.experiment import Spec
+from klmopd_cli.spec.resolved import ResolvedArm
 from klmopd_cli.spec.sizing import Sizes, resolve
-from klmopd_cli.spec.training import ArmSpec, Budget
+from klmopd_cli.spec.training import Budget
 from klmopd_cli.training.context import TrainContext
 from klmopd_cli.training.distillation import Distillation, FrozenModels, Student
 from klmopd_cli.training.supervised import fine_tune
 
 MIDDLE, TEST = 70, 90  # the hours at which the windows start
-HOUR = 3600 * SECOND
 OBJECTIVES = ("click", "revenue")
 MAX_HISTORY = 6
 QUIET = Checkpointer("a stage")
@@ -110,10 +111,10 @@ class Shop:
 
     @cached_property
     def eval_set(self):
-        return EvalSet.of(self.split, self.factory.vocabulary, 10**6)
+        return EvalSet.of(self.split, self.factory.item_index, 10**6)
 
     def batcher(self, rows):
-        return self.factory.batcher(Histories(log_of(rows), self.factory.vocabulary))
+        return self.factory.batcher(Histories(log_of(rows), self.factory.item_index))
 
     def with_context(self, **changes):
         return Shop(self.split, replace(self.context, **changes))
@@ -134,7 +135,7 @@ class Shop:
     def student(self, model, arm, steps=1, batch_size=7, learning_rate=1e-3, checkpointer=QUIET):
         budget = {"steps": steps, "batch_size": batch_size, "learning_rate": learning_rate}
         extras = {"rollouts": 4} if arm.needs_rewards else {}
-        return Student(model, arm, ArmSpec(**budget, **extras), checkpointer)
+        return Student(model, arm, ResolvedArm(**budget, **extras), checkpointer)
 
     def distillation(self, *students):
         """Of the teachers `model(1)` and `model(2)`, under weights that differ by position."""
@@ -173,22 +174,25 @@ class Shop:
 @cache
 def shop(backbone="compact", copy_history=True, *, rows=ROWS, ids=(3, 4), device="cpu", **model):
     """Its items have random distinct IDs of `ids`: levels and codebook size."""
-    split = Split(log_of(rows), MIDDLE * HOUR, TEST * HOUR)
-    vocabulary = Vocabulary.of(split.log, split.log.time < TEST * HOUR, split.in_catalogue)
-    past = Histories(split.past, vocabulary)
+    split = Split.by_time(log_of(rows), (MIDDLE * HOUR, TEST * HOUR))
+    item_index = ItemIndex.of(split)
+    past = Histories(split.past, item_index)
     model = (
         {"backbone": backbone, "copy_history": copy_history, "max_history": MAX_HISTORY}
         | {"width": 8, "heads": 2, "encoder_layers": 2, "decoder_layers": 1, "dropout": 0}
         | ({"suggestions": 4} if copy_history else {})
         | model
     )
-    spec = resolve(spec_of(model=model), Sizes(len(vocabulary), 100, 30, 30))
+    spec = resolve(spec_of(model=model), Sizes(len(item_index), 100, 30, 30))
     levels, size = ids
-    numbers = random.Random(0).sample(range(size**levels), len(vocabulary))
+    numbers = random.Random(0).sample(range(size**levels), len(item_index))
     codes = np.stack(np.unravel_index(numbers, [size] * levels), axis=1).astype(np.int32)
     statistics = measure_items(past, with_neighbours=copy_history)
-    factory = ModelFactory(spec.model, vocabulary, statistics, codes, size, torch.device(device))
-    return Shop(split, TrainContext(factory, past, MIDDLE * HOUR, np.array([0.6, 0.4]), 0, 10**4))
+    factory = ModelFactory(spec.model, item_index, statistics, codes, size, torch.device(device))
+    return Shop(
+        split,
+        TrainContext(factory, past, split.role[split.is_training], np.array([0.6, 0.4]), 0, 10**4),
+    )
 
 
 def every_id(shop):

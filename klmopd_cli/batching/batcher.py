@@ -13,11 +13,17 @@ from torch import Tensor, from_numpy
 from klmopd_cli.batching import padding
 from klmopd_cli.batching.batch import Batch, PointerCandidates, Targets
 from klmopd_cli.batching.packing import Packing, one_per_sequence, packed
-from klmopd_cli.data.histories import Histories
 from klmopd_cli.data.ragged import rank_in_run, run_heads, stable_order
 from klmopd_cli.data.randomness import hash_to_unit
-from klmopd_cli.data.slots import OwnItems, fill_slots, own_items
-from klmopd_cli.data.statistics import ItemStatistics
+from klmopd_cli.features.candidates import HistoryItems, history_items, with_suggestions
+from klmopd_cli.features.histories import Histories
+from klmopd_cli.features.item_statistics import ItemStatistics
+from klmopd_cli.features.pointer_features import (
+    CANDIDATE_FEATURES,
+    REQUEST_FEATURES,
+    CandidateView,
+    describe,
+)
 
 MASKED_SHARE = 0.03  # of known items, so that training meets unknown ones as serving will
 
@@ -40,7 +46,7 @@ class Batcher:
         # Computed on first use. Left to the threads that build batches, each would compute them.
         _ = self.histories.log.user, self.histories.log.history_length
         if self.max_copies:
-            _ = self.histories.dealings
+            _ = self.histories.user_item
 
     def for_targets(self, rows: np.ndarray, mask_seed: int | None) -> Batch:
         """One query per row. `rows` ascend; `mask_seed` decides which items count as unknown."""
@@ -89,7 +95,7 @@ class Batcher:
         return self.statistics.snapshot_before(self.histories.log.time[rows])
 
     def _known(self, rows: np.ndarray, mask_seed: int | None) -> np.ndarray:
-        item, size = self.histories.item[rows], len(self.histories.vocabulary)
+        item, size = self.histories.item[rows], len(self.histories.item_index)
         if mask_seed is None:
             return item < size
         pair = self.histories.log.user[rows].astype(np.int64) * size + item
@@ -108,7 +114,7 @@ class Batcher:
         candidates, request_features = None, None
         if self.max_copies:
             candidates, request_features = self._candidates(ends, snapshot, mask_seed)
-        unknown = len(histories.vocabulary)
+        unknown = len(histories.item_index)
         item = np.where(self._known(rows, mask_seed), histories.item[rows], unknown)
         return Batch(
             item=from_numpy(item.astype(np.int64)),
@@ -132,25 +138,27 @@ class Batcher:
         self, ends: np.ndarray, snapshot: np.ndarray, mask_seed: int | None
     ) -> tuple[PointerCandidates, Tensor]:
         """Also the requests' own features."""
-        own = own_items(self.histories, ends, self.max_copies)
+        own = history_items(self.histories, ends, self.max_copies)
         known = self._known(own.row, mask_seed)
         unknown = np.flatnonzero(~known)
         temporary = rank_in_run(own.request[unknown])
         if (temporary >= self.max_unknown).any():
             kept = np.delete(np.arange(len(known)), unknown[temporary >= self.max_unknown])
-            own, known = OwnItems(*(column[kept] for column in own)), known[kept]
+            own, known = HistoryItems(*(column[kept] for column in own)), known[kept]
             unknown, temporary = np.flatnonzero(~known), temporary[temporary < self.max_unknown]
-        slots = fill_slots(
-            self.histories, self.statistics, ends, snapshot, own, known, self.suggestions
+        found = with_suggestions(
+            self.histories, self.statistics, snapshot, own, known, self.suggestions
         )
-        source = slots.item.astype(np.int64)
+        view = CandidateView(self.histories, ends, own, found, self.statistics, snapshot)
+        features = describe(CANDIDATE_FEATURES, view, len(found.item))
+        source = found.item.astype(np.int64)
         item = source.copy()
-        item[unknown] = len(self.histories.vocabulary) + temporary
+        item[unknown] = len(self.histories.item_index) + temporary
         seen_penalty = np.zeros(len(item), dtype=np.float32)
-        seen_penalty[: len(known)] = self.statistics.avoidance[snapshot[own.request]]
-        columns = map(from_numpy, (slots.request, item, source, slots.features, seen_penalty))
+        seen_penalty[: len(known)] = self.statistics.seen_penalty[snapshot[own.request]]
+        columns = map(from_numpy, (found.request, item, source, features, seen_penalty))
         candidates = PointerCandidates._make([*columns, torch.ones(len(item), dtype=torch.bool)])
-        return candidates, from_numpy(slots.context)
+        return candidates, from_numpy(describe(REQUEST_FEATURES, view, len(ends)))
 
     def _targets(
         self,
@@ -159,10 +167,10 @@ class Batcher:
         snapshot: np.ndarray,
         candidates: PointerCandidates | None,
     ) -> Targets:
-        source, size = self.histories.item[rows].astype(np.int64), len(self.histories.vocabulary)
+        source, size = self.histories.item[rows].astype(np.int64), len(self.histories.item_index)
         candidate, item = np.full(len(source), -1), np.minimum(source, size)
         if candidates:
-            span = size + len(self.histories.log.item_ids)
+            span = self.histories.item_span
             keys = candidates.request.numpy() * span + candidates.source.numpy()
             wanted, order = request * span + source, stable_order(keys)
             found = order[np.searchsorted(keys[order], wanted).clip(max=len(keys) - 1)]

@@ -1,14 +1,32 @@
 """The frozen weights on a terminal: each position's split between the teachers, as a bar."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 from rich import box
 from rich.table import Table
 from rich.text import Text
 
+from klmopd_cli.cli.output import Format, stdout_console, write_rows
+from klmopd_cli.results.folder import ExperimentFolder
+from klmopd_cli.results.schema import SHARED_STAGES
+
 BAR_WIDTH = 24
 # Textures tell the teachers apart where there is no colour.
 PENS = (("█", "cyan"), ("░", "magenta"), ("▓", "yellow"), ("▒", "green"))
+
+
+def show_calibration(path: Path, seeds: list[int], format: Format) -> None:
+    folder = ExperimentFolder(path)
+    rows = folder.tables()["calibration"]
+    if format is not Format.table:
+        return write_rows(rows[rows["seed"].isin(seeds)], format)
+    for seed in seeds:
+        errors = (folder.record(seed, SHARED_STAGES) or {})["standard_errors"]
+        caption = f"{path.name}, seed {seed}: {folder.manifest()['data']['label']}"
+        table = calibration_table(rows[rows["seed"] == seed].assign(standard_error=errors), caption)
+        stdout_console().print(table, "")
 
 
 def calibration_table(rows: pd.DataFrame, caption: str) -> Table:

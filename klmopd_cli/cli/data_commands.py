@@ -1,11 +1,14 @@
 """`klmopd init` and `check`: from a raw log to a spec that makes sense."""
 
+import logging
 from typing import Annotated
 
 import typer
 
 from klmopd_cli.cli import options as o
 from klmopd_cli.cli.output import resolve_format, say, write_rows, write_text
+
+logger = logging.getLogger(__name__)
 
 
 def init(
@@ -35,14 +38,13 @@ def check(
 
     import pandas as pd
 
-    from klmopd_cli.cli.progress import Terminal
+    from klmopd_cli.cli.progress import terminal
     from klmopd_cli.ingest.log_reader import read_log
-    from klmopd_cli.runs.preview import preview
+    from klmopd_cli.pipeline.check import preview
 
-    terminal = Terminal(quiet)
-    with terminal.stage(f"reading {loaded.data.label}"):
+    with terminal(quiet).stage(f"reading {loaded.data.label}"):
         log, left_out = read_log(loaded.data, loaded.objectives)
     facts, warnings = preview(loaded, log, left_out)
     write_rows(pd.DataFrame(facts, columns=["fact", "value"], dtype=object), resolve_format(format))
     for warning in warnings:
-        terminal.warn(warning)
+        logger.warning(warning)

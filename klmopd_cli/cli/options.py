@@ -1,14 +1,11 @@
 """The options that several commands share."""
 
-import difflib
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from klmopd_cli.cli.output import Format
-from klmopd_cli.errors import InputError
-from klmopd_cli.spec.arms import ARMS
 
 RESULTS = Path("results")
 
@@ -51,13 +48,12 @@ Quiet = Annotated[bool, typer.Option("--quiet", help="No progress and no routine
 Final = Annotated[
     bool, typer.Option("--final", help="The model trained on all rows, which is never scored.")
 ]
-
-
-def check_arm(arm: str) -> None:
-    if arm in ARMS or ".py:" in arm:
-        return
-    guess = "".join(f" Did you mean {near}?" for near in difflib.get_close_matches(arm, ARMS, 1))
-    raise InputError(
-        f"--arm {arm}: no such arm.{guess} The arms are {', '.join(ARMS)}, "
-        "or your own as file.py:function"
-    )
+Jobs = Annotated[
+    int | None,
+    typer.Option(
+        metavar="N",
+        min=1,
+        max=1000,
+        help="Run this many seeds at once. By default, what suits the cores, memory and GPUs.",
+    ),
+]

@@ -1,35 +1,61 @@
 """Progress on stderr: bars on a terminal, and a line now and then in a job's log."""
 
+import logging
 import math
-from collections.abc import Callable, Iterator
+import os
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from time import perf_counter
 
 from rich.progress import (
     BarColumn,
-    Progress,
     TaskID,
     TaskProgressColumn,
     TextColumn,
     TimeRemainingColumn,
 )
+from rich.progress import Progress as Bars
 from rich.table import Column
 
 from klmopd_cli.cli.output import say, stderr_console
-from klmopd_cli.runs.audience import Audience, Show
+from klmopd_cli.progress import Advance, Progress, Show
 from klmopd_cli.text import printable
+
+logger = logging.getLogger(__name__)
 
 LINE_EVERY_SECONDS = 30
 LABEL_WIDTH = 38
 
 
-class Terminal(Audience):
-    def __init__(self, quiet: bool) -> None:
-        self._quiet = quiet
+def terminal(quiet: bool) -> Progress:
+    """Also sends the package's messages to stderr. Under `torchrun`, only the first process's."""
+    is_silent = os.environ.get("RANK", "0") != "0" and os.environ.get("WORLD_SIZE", "1") != "1"
+    package = logging.getLogger("klmopd_cli")
+    package.handlers, package.propagate = [logging.NullHandler() if is_silent else _Say()], False
+    package.setLevel(logging.WARNING if quiet else logging.INFO)
+    return Progress() if is_silent else Terminal(quiet)
+
+
+class _Say(logging.Handler):
+    """Each warning once."""
+
+    def __init__(self) -> None:
+        super().__init__()
         self._warned: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        message = record.getMessage()
+        if message not in self._warned:
+            say(message)
+        if record.levelno >= logging.WARNING:
+            self._warned.add(message)
+
+
+class Terminal(Progress):
+    def __init__(self, quiet: bool) -> None:
         label = Column(width=LABEL_WIDTH, no_wrap=True)
-        self._bars = Progress(
+        self._bars = Bars(
             TextColumn("{task.description}", markup=False, table_column=label),
             BarColumn(bar_width=24),  # a full line would wrap at the terminal's ^C, and stay
             TaskProgressColumn(),
@@ -42,18 +68,9 @@ class Terminal(Audience):
             disable=quiet or not stderr_console().is_interactive,
         )
 
-    def note(self, message: str) -> None:
-        if not self._quiet:
-            say(message)
-
-    def warn(self, message: str) -> None:
-        if message not in self._warned:
-            self._warned.add(message)
-            say(message)
-
     @contextmanager
-    def study(self, work: int) -> Iterator[Callable[[float], None]]:
-        with self._bar("the whole run", work) as task:
+    def study(self, seeds: int) -> Iterator[Advance]:
+        with self._bar("the whole run", seeds) as task:
             self._bars.advance(task, 0)  # the time left is reckoned from the first advance
             yield lambda done: self._bars.advance(task, done)
 
@@ -67,7 +84,7 @@ class Terminal(Audience):
             last = last or (perf_counter(), done)
             if self._bars.disable and (seconds := perf_counter() - last[0]) >= LINE_EVERY_SECONDS:
                 left = timedelta(seconds=round(seconds / max(done - last[1], 1) * (total - done)))
-                self.note(f"{label}: {done / total:.0%}, {left} left")
+                logger.info(f"{label}: {done / total:.0%}, {left} left")
                 last = perf_counter(), done
 
         with self._bar(label, None) as task:

@@ -1,6 +1,7 @@
 """`klmopd recommend`."""
 
 import json
+import logging
 import shlex
 import sys
 from collections.abc import Iterator
@@ -12,12 +13,14 @@ import typer
 from klmopd_cli.cli import options as o
 from klmopd_cli.cli.output import Format, resolve_format, write_rows, write_text
 from klmopd_cli.errors import InputError
-from klmopd_cli.spec.arms import RULES, is_reference
+from klmopd_cli.spec.systems import BASELINES, is_reference
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from klmopd_cli.runs.audience import Audience, Show
+    from klmopd_cli.progress import Show
+
+logger = logging.getLogger(__name__)
 
 
 def recommend(
@@ -64,33 +67,35 @@ def recommend(
         raise InputError("--model needs --histories FILE: the rows of the users to serve")
     if [spec, histories, str(only)].count("-") > 1:
         raise InputError("only one of SPEC, --histories and --only can come from standard input")
-    if arm in RULES:
-        raise InputError(f"--arm {arm}: a simple rule has no model to serve; name an arm")
+    if arm in BASELINES:
+        raise InputError(f"--arm {arm}: a baseline has no model to serve; name an arm")
     trainable = arm if arm and not is_reference(arm) else None
+    from klmopd_cli.pipeline.experiment import check_arm
+
     if trainable:
-        o.check_arm(trainable)
+        check_arm(trainable)
     from klmopd_cli.spec.loading import load_spec
 
     loaded = None if model else load_spec(spec, overrides or ())
 
-    from klmopd_cli.cli.progress import Terminal
+    from klmopd_cli.cli.progress import Terminal, terminal
     from klmopd_cli.engine.devices import choose_device, tune_host
     from klmopd_cli.ingest.item_tables import read_item_list
     from klmopd_cli.ingest.log_reader import read_log
-    from klmopd_cli.runs.finding import trained_model
-    from klmopd_cli.runs.requests import read_users
-    from klmopd_cli.runs.serving import NotTrainedError, load_model
+    from klmopd_cli.pipeline.find_model import trained_model
+    from klmopd_cli.serving.model import NotTrainedError, load_model
+    from klmopd_cli.serving.requests import read_users
 
     choose_device(device)
     tune_host()
-    audience = Terminal(quiet)
+    terminal(quiet)
     stock = read_item_list(only) if only else None
     name, own = arm and Path(arm).name, None
     try:
         if loaded:
             own = None if histories else read_users(None, loaded)
             log = own.log if own and own.log else read_log(loaded.data, loaded.objectives)[0]
-            served = trained_model(loaded, log, out, final, device, name, seed, audience)
+            served = trained_model(loaded, log, out, final, device, name, seed)
         elif model:
             served = load_model(model, device, name, seed)
     except NotTrainedError as error:
@@ -104,11 +109,11 @@ def recommend(
     users = own or read_users(histories, loaded or served.spec)
     notices, blocks = served.serve(users, k, exclude_seen, stock)
     for notice in notices:
-        tell = audience.note if notice.is_routine else audience.warn
+        tell = logger.info if notice.is_routine else logger.warning
         tell(notice.text)
     # A bar would be drawn over the lists if they go to the terminal too.
     with Terminal(quiet or sys.stdout.isatty()).stage("recommending") as show:
-        _write(_counted(blocks, users.total, show), resolve_format(format), audience)
+        _write(_counted(blocks, users.total, show), resolve_format(format))
 
 
 def _counted(
@@ -121,8 +126,8 @@ def _counted(
         show(done, users)
 
 
-def _write(blocks: Iterator["pd.DataFrame"], format: Format, audience: "Audience") -> None:
-    from klmopd_cli.runs.sheets import guard_ids
+def _write(blocks: Iterator["pd.DataFrame"], format: Format) -> None:
+    from klmopd_cli.results.csv_safety import guard_ids
 
     separator = ""
     if format is Format.json:
@@ -138,7 +143,7 @@ def _write(blocks: Iterator["pd.DataFrame"], format: Format, audience: "Audience
         else:
             safe = block.assign(user=guard_ids(block["user"]), item=guard_ids(block["item"]))
             if not safe.equals(block):
-                audience.warn(
+                logger.warning(
                     "IDs that a spreadsheet would run as formulas start with an apostrophe here; "
                     "--format json gives them unchanged"
                 )

@@ -9,7 +9,7 @@ import typer
 from klmopd_cli.cli.options import RESULTS
 
 if TYPE_CHECKING:
-    from klmopd_cli.report.view import View
+    from klmopd_cli.report.analysis.view import View
 
 NOT_BETTER = 3
 
@@ -72,9 +72,9 @@ def report(
 ) -> None:
     """Summarise results, and compare the arms seed by seed."""
     from klmopd_cli.cli.output import resolve_format, say
-    from klmopd_cli.report.reading import read_paths, read_results
-    from klmopd_cli.report.verdicts import detectably_better
-    from klmopd_cli.report.view import select
+    from klmopd_cli.report.analysis.verdicts import detectably_better
+    from klmopd_cli.report.analysis.view import select
+    from klmopd_cli.report.reading.paths import read_paths, read_results
 
     given = {"experiment": experiment, "arm": arm, "objective": objective, "metric": metric, "k": k}
     experiments = read_paths(paths) if paths else read_results(out)
@@ -87,12 +87,12 @@ def report(
     ]
     messages = [line for _, line in required]
     if html is not None:
-        from klmopd_cli.report.page import write_page
+        from klmopd_cli.report.render.page import write_page
 
         write_page(views, html)
         messages.insert(0, f"Wrote {html}")
     if plots is not None:
-        from klmopd_cli.report.page import write_plots
+        from klmopd_cli.report.render.page import write_plots
 
         messages.insert(0, f"Wrote {write_plots(views, plots, plot_format)} to {plots}")
     _show(views, format or ReportFormat(resolve_format(None)), quiet)
@@ -104,11 +104,11 @@ def report(
 
 def _show(views: "list[View]", format: ReportFormat, quiet: bool) -> None:
     from klmopd_cli.cli import output
-    from klmopd_cli.report.markup import to_latex, to_markdown
-    from klmopd_cli.report.sweeps import sweep_blocks
-    from klmopd_cli.report.tables import plain_blocks, summary_blocks
-    from klmopd_cli.report.terminal import Screen
-    from klmopd_cli.report.view import report_rows
+    from klmopd_cli.report.analysis.view import report_rows
+    from klmopd_cli.report.content.sweeps import sweep_blocks
+    from klmopd_cli.report.content.tables import plain_blocks, summary_blocks
+    from klmopd_cli.report.render.markup import to_latex, to_markdown
+    from klmopd_cli.report.render.terminal import Screen
 
     as_rows = format in (ReportFormat.csv, ReportFormat.json)
     summarise = plain_blocks if as_rows else summary_blocks

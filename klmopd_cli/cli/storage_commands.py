@@ -1,5 +1,6 @@
 """`klmopd storage` and `clean`."""
 
+import logging
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -10,15 +11,18 @@ from klmopd_cli.cli import options as o
 from klmopd_cli.cli.output import Format, resolve_format, say, write_rows
 from klmopd_cli.errors import InputError
 
+logger = logging.getLogger(__name__)
+
 
 def storage(out: o.Out = o.RESULTS, format: o.OutputFormat = None) -> None:
     """Show what is stored, and how large it is."""
     from rich.filesize import decimal
 
-    from klmopd_cli.cli.progress import Terminal
-    from klmopd_cli.runs import housekeeping
+    from klmopd_cli.cli.progress import terminal
+    from klmopd_cli.results import housekeeping
 
-    rows = housekeeping.storage(out, Terminal(quiet=False))
+    terminal(quiet=False)
+    rows = housekeeping.storage(out)
     if resolve_format(format) is Format.table:
         rows.loc[len(rows)] = ["total", "", rows["files"].sum(), rows["bytes"].sum()]
         rows["size"] = rows.pop("bytes").map(decimal)
@@ -39,18 +43,18 @@ def clean(
     """Delete stored models and other stage outputs. Results stay."""
     from rich.filesize import decimal
 
-    from klmopd_cli.cli.progress import Terminal
-    from klmopd_cli.runs import housekeeping
+    from klmopd_cli.cli.progress import terminal
+    from klmopd_cli.results import housekeeping
 
     if experiments and everything:
         raise InputError("give either experiments or --all, not both")
-    audience = Terminal(quiet)
+    terminal(quiet)
     names = [_experiment_name(each, out) for each in experiments or ()]
-    paths = housekeeping.deletable(out, names, audience)
+    paths = housekeeping.deletable(out, names)
     if not names and not everything and not _confirmed(out):
-        audience.note("Nothing was deleted")
+        logger.info("Nothing was deleted")
         return
-    audience.note(f"Freed {decimal(housekeeping.delete(paths))}. The results are untouched")
+    logger.info(f"Freed {decimal(housekeeping.delete(paths))}. The results are untouched")
 
 
 def _experiment_name(given: str, out: Path) -> str:
@@ -64,10 +68,9 @@ def _experiment_name(given: str, out: Path) -> str:
 def _confirmed(out: Path) -> bool:
     from rich.filesize import decimal
 
-    from klmopd_cli.runs import housekeeping
-    from klmopd_cli.runs.audience import Audience
+    from klmopd_cli.results import housekeeping
 
-    rows = housekeeping.storage(out, Audience())
+    rows = housekeeping.storage(out)
     sizes = rows[rows["kind"] != "results"].groupby("experiment")[["files", "bytes"]].sum()
     say(f"The stored models and other stage outputs in {out}:{'' if len(sizes) else ' none'}")
     for name, files, size in sizes.itertuples():

@@ -1,1 +1,1 @@
-"""Readers, presets, the simulator, the split and batches."""
+"""The log as arrays, its split, and the simulated shop."""

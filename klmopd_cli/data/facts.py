@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from klmopd_cli.data.split import Split
+from klmopd_cli.data.split import Role, Split
 from klmopd_cli.spec.experiment import Spec
 from klmopd_cli.text import printable
 
@@ -61,7 +61,7 @@ def _window_facts(
 
 def _scoring_facts(split: Split, catalogue: np.ndarray, objectives: list[str]) -> Iterator[Fact]:
     log = split.log
-    tested = np.flatnonzero((log.time >= split.test_start) & (log.history_length > 0))
+    tested = np.flatnonzero(split.targets(Role.TEST))
     scored = tested[log.weight[tested].any(1)]
     if not len(scored):
         return

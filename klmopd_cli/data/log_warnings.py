@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from klmopd_cli.data.facts import LARGEST_ROWS, largest_share, time_text
-from klmopd_cli.data.split import Split
+from klmopd_cli.data.split import Role, Split
 from klmopd_cli.spec.experiment import Spec
 from klmopd_cli.text import printable
 
@@ -25,7 +25,7 @@ YEAR = 365 * 86_400e6
 def log_warnings(split: Split, left_out: Mapping[str, int], spec: Spec) -> list[str]:
     """Sentences for the user; none for a sound log. It takes a few passes over the rows."""
     log = split.log
-    tested = log.time >= split.test_start
+    tested = split.role == Role.TEST
     return [
         *_left_out(len(log) + split.dropped_rows, left_out),
         *_stray_spellings(log.event_names, spec),
@@ -70,11 +70,11 @@ def _busy_user(split: Split) -> Iterator[str]:
 
 
 def _stray_times(split: Split) -> Iterator[str]:
-    time = split.log.time
-    last = min(split.test_start, int(time.max()))
-    reach = max(STRAY_SPANS * (last - split.middle_start), 10 * YEAR)
+    time, (middle_start, test_start) = split.log.time, split.cuts
+    last = min(test_start, int(time.max()))
+    reach = max(STRAY_SPANS * (last - middle_start), 10 * YEAR)
     for end, key in ((int(time.min()), "start"), (int(time.max()), "end")):
-        if abs(end - split.middle_start) > reach:
+        if abs(end - middle_start) > reach:
             yield (
                 f"the time {time_text(end)} lies far from the rest. If it is a placeholder, "
                 f"leave it out with data.{key}"
@@ -84,7 +84,7 @@ def _stray_times(split: Split) -> Iterator[str]:
 def _few_rows(split: Split, tested: np.ndarray, objectives: list[str]) -> Iterator[str]:
     """In the rows that are scored or, if there are none, in those that teachers learn from."""
     log, window = split.log, "test" if tested.any() else "middle"
-    rows = tested if tested.any() else log.time >= split.middle_start
+    rows = tested if tested.any() else split.role == Role.FINE_TUNING
     rows = np.flatnonzero(rows & (log.history_length > 0))
     for name, column in zip(objectives, log.weight.T, strict=True):
         weight = column[rows]
@@ -120,6 +120,6 @@ def _unlike_test(split: Split, tested: np.ndarray, objectives: list[str]) -> Ite
         changes.append(f"{new:.0%} of its rows have items outside the catalogue")
     if changes:
         yield (
-            f"the test window, from {time_text(split.test_start)}, is unlike the rest of the log: "
+            f"the test window, from {time_text(split.cuts[1])}, is unlike the rest of the log: "
             f"{'; '.join(changes)}. Its scores may not hold at other times; data.end moves it"
         )

@@ -1,8 +1,10 @@
-"""The split by time into pretraining, middle and test windows."""
+"""Gives each row of a log its role: by time, into pretraining, middle and test windows."""
 
 from dataclasses import dataclass
+from enum import IntEnum
 from fractions import Fraction
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -11,29 +13,57 @@ from klmopd_cli.errors import InputError
 from klmopd_cli.spec.experiment import Spec
 
 
+class Role(IntEnum):
+    """What a row is for. Every row can be history for its user's later rows."""
+
+    PRETRAINING = 0
+    FINE_TUNING = 1  # the middle window, for the teachers and the arms
+    TEST = 2
+    HISTORY_ONLY = 3  # never trained on, counted or scored
+
+
+WINDOWS = {"pretraining": Role.PRETRAINING, "middle": Role.FINE_TUNING, "test": Role.TEST}
+
+
 @dataclass(frozen=True)
 class Split:
     log: Log  # all rows in play
-    middle_start: int  # microseconds; a row at a cut belongs to the later window
-    test_start: int
+    role: np.ndarray  # [row] int8
+    cuts: tuple[int, int]  # the times at which the middle and the test window start
     min_item_count: int = 1
     dropped_rows: int = 0  # the real test window, when validating
 
+    @classmethod
+    def by_time(
+        cls, log: Log, cuts: tuple[int, int], min_item_count: int = 1, dropped_rows: int = 0
+    ) -> Self:
+        """A row at a cut belongs to the later window."""
+        role = np.full(len(log), Role.PRETRAINING, dtype=np.int8)
+        role[log.time >= cuts[0]] = Role.FINE_TUNING
+        role[log.time >= cuts[1]] = Role.TEST
+        return cls(log, role, cuts, min_item_count, dropped_rows)
+
+    @property
+    def is_training(self) -> np.ndarray:
+        return self.role <= Role.FINE_TUNING
+
     @cached_property
     def past(self) -> Log:
-        """The rows before the test window, numbered without a look at that window."""
-        earlier = self.log.time < self.test_start
-        return self.log if earlier.all() else self.log.select(earlier)
+        """The training rows, numbered without a look at the others."""
+        return self.log if self.is_training.all() else self.log.select(self.is_training)
 
     def windows(self) -> dict[str, np.ndarray]:
         """A mask over the rows of `log` for each window."""
-        early, late = self.log.time < self.middle_start, self.log.time >= self.test_start
-        return {"pretraining": early, "middle": ~(early | late), "test": late}
+        return {name: self.role == role for name, role in WINDOWS.items()}
+
+    def targets(self, role: Role) -> np.ndarray:
+        """A mask of the rows of this role that have a history."""
+        return (self.role == role) & (self.log.history_length > 0)
 
     @cached_property
     def in_catalogue(self) -> np.ndarray:
         """[item of `log`] bool."""
-        return self.log.item_counts(self.log.time < self.test_start) >= self.min_item_count
+        return self.log.item_counts(self.is_training) >= self.min_item_count
 
 
 def split_log(log: Log, spec: Spec, final: bool = False) -> Split:
@@ -47,7 +77,9 @@ def split_log(log: Log, spec: Spec, final: bool = False) -> Split:
     tick = 1_000_000 if has_order else 1
     if spec.evaluation.window == "validation" and not final:
         log = log.select(log.time < _cuts(log.time, shares, tick)[1])
-    split = Split(log, *_cuts(log.time, shares, tick), spec.data.min_item_count, rows - len(log))
+    split = Split.by_time(
+        log, _cuts(log.time, shares, tick), spec.data.min_item_count, rows - len(log)
+    )
     _refuse_empty_windows(split, list(spec.objectives), final)
     return split
 

@@ -29,12 +29,14 @@ def calibration_from(
 ) -> Calibration:
     """`importance` scales each teacher's discrepancy. Equal values give the paper's weights."""
     count, total, squares = sums
-    for position in (count[0] == 0).nonzero()[:1, 0].tolist():
+    if (count[0] == 0).any():
+        position = int((count[0] == 0).nonzero()[0])
         raise ValueError(
             f"position {position + 1} has no valid prefix for {', '.join(teacher_names)}; "
             "calibrate on requests that reach it"
         )
-    for teacher, position in (total <= 0).nonzero()[:1].tolist():
+    if (total <= 0).any():
+        teacher, position = (total <= 0).nonzero()[0].tolist()
         raise ValueError(
             f"{teacher_names[teacher]} has zero discrepancy at position {position + 1}: "
             "it equals the initial student there, so its weight is undefined"

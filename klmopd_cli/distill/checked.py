@@ -117,5 +117,6 @@ def _log_probs(
 
 
 def _refuse(faulty: Tensor, problem: str) -> None:
-    for request, position in faulty.nonzero()[:1].tolist():
+    if faulty.any():
+        request, position = faulty.nonzero()[0].tolist()
         raise ValueError(f"{problem}, at position {position + 1} of request {request + 1}")

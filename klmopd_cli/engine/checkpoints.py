@@ -14,9 +14,6 @@ class Checkpointer:
     def show(self, done: int, total: int) -> None:
         pass
 
-    def warn(self, message: str) -> None:
-        pass
-
     def is_due(self) -> bool:
         return False
 

@@ -95,6 +95,10 @@ def has_bfloat16(device: torch.device) -> bool:
 def tune_host() -> None:
     """For a process of our own, before its first computation."""
     torch.set_flush_denormal(True)  # tiny probabilities would take the CPU's slow path
+    keep_freed_memory()
+
+
+def keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         # By default it hands each step's activations back to the system, and faults them in again.
         mallopt = ctypes.CDLL(None).mallopt

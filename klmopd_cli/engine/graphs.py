@@ -1,5 +1,6 @@
 """Replays a function as a CUDA graph, which launches its hundreds of small kernels in one call."""
 
+import logging
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,6 +10,8 @@ import torch
 from torch import Tensor
 
 from klmopd_cli.engine.transfer import Packed, map_leaves, unpack
+
+logger = logging.getLogger(__name__)
 
 MAX_GRAPHS = 32  # each holds its inputs and outputs on the device
 
@@ -27,8 +30,8 @@ class Graphs:
     it up, and its second is captured. Both ways run the same kernels, so the results are equal.
     """
 
-    def __init__(self, compute: Callable[[Any], Any], warn: Callable[[str], None]) -> None:
-        self._compute, self._warn = compute, warn
+    def __init__(self, compute: Callable[[Any], Any]) -> None:
+        self._compute = compute
         self._stream, self._pool = torch.cuda.Stream(), torch.cuda.graph_pool_handle()
         self._seen: set[Any] = set()
         self._graphs: dict[Any, _Captured] = {}
@@ -58,7 +61,7 @@ class Graphs:
             self._failed, outputs = True, None
             self._end_broken_capture()
             cause = str(error).partition("\n")[0]
-            self._warn(f"going on more slowly, as a CUDA graph could not be captured: {cause}")
+            logger.warning(f"going on more slowly, as a CUDA graph could not be captured: {cause}")
         self._graphs[batch.layout] = _Captured(graph, inputs, outputs)
 
     def _end_broken_capture(self) -> None:

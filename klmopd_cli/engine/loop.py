@@ -34,9 +34,7 @@ def optimise(
     # Every process must reach its collective operations in the same order.
     is_alone = distributed.world_size() == 1
     side_by_side = side_by_side and is_alone and first.device.type == "cpu"
-    gradients = prefetch.in_turn(
-        gradients_of, batch_of, steps, first.device, first.checkpointer.warn, capture and is_alone
-    )
+    gradients = prefetch.in_turn(gradients_of, batch_of, steps, first.device, capture and is_alone)
     with nullcontext() if side_by_side else threads.tasks_in_turn():
         for step in steps:
             if dropout_seed_of:

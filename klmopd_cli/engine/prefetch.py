@@ -19,7 +19,6 @@ FORK_FROM_SECONDS = 1.5  # of building batches; with less, forking takes longer 
 
 B = TypeVar("B")
 R = TypeVar("R")
-Warn = Callable[[str], None]
 
 
 def in_turn(
@@ -27,7 +26,6 @@ def in_turn(
     batch_of: Callable[[int], B],
     indices: Sequence[int],
     device: torch.device,
-    warn: Warn,
     capture: bool = True,
 ) -> Iterator[R]:
     """`compute(batch_of(index))` for each index. `compute` runs only when its result is asked for.
@@ -42,7 +40,7 @@ def in_turn(
         return map(compute, batches)
     packed = _packed_ahead(batch_of, indices, device)
     if device.type == "cuda" and capture:
-        return map(Graphs(compute, warn), packed)
+        return map(Graphs(compute), packed)
     return (compute(unpack(layout, buffer.to(device))) for layout, buffer in packed)
 
 
@@ -51,12 +49,11 @@ def in_any_order(
     batch_of: Callable[[int], B],
     indices: Sequence[int],
     device: torch.device,
-    warn: Warn,
 ) -> Iterator[R]:
     """As `in_turn`, for batches that do not depend on each other: each CPU core takes its own."""
     if device.type == "cpu":
         return threads.side_by_side(lambda index: compute(batch_of(index)), indices)
-    return in_turn(compute, batch_of, indices, device, warn)
+    return in_turn(compute, batch_of, indices, device)
 
 
 def _packed_ahead(

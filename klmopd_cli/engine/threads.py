@@ -36,8 +36,12 @@ def cores() -> int:
 @contextmanager
 def one_core_per_task(count: int) -> Iterator[None]:
     """Around a run that may use `count` cores."""
-    with _settings(count, in_turn=False, threads_per_operation=1), threadpool_limits(1, "blas"):
-        yield
+    torch.set_flush_denormal(True)  # tiny probabilities would take the CPU's slow path
+    try:
+        with _settings(count, in_turn=False, threads_per_operation=1), threadpool_limits(1, "blas"):
+            yield
+    finally:
+        torch.set_flush_denormal(False)
 
 
 @contextmanager
@@ -87,7 +91,7 @@ def _in_order(
 def _pool(name: str, workers: int) -> ThreadPoolExecutor:
     def prepare() -> None:
         torch.set_num_threads(1)
-        torch.set_flush_denormal(True)  # as `tune_host` does for the main thread
+        torch.set_flush_denormal(True)  # as in the main thread, or results would differ
 
     return ThreadPoolExecutor(workers, name, prepare)
 

@@ -1,1 +1,1 @@
-"""Beam search, simple rules and metrics."""
+"""The scored requests, beam search, and the metrics."""

@@ -5,10 +5,11 @@ from typing import Self
 
 import numpy as np
 
-from klmopd_cli.data.histories import Histories, Vocabulary
 from klmopd_cli.data.ragged import pieces, run_heads, spread
 from klmopd_cli.data.randomness import random_stream
-from klmopd_cli.data.split import Split
+from klmopd_cli.data.split import Role, Split
+from klmopd_cli.features.histories import Histories
+from klmopd_cli.features.item_index import ItemIndex
 
 
 @dataclass(frozen=True)
@@ -19,9 +20,9 @@ class EvalSet:
     request: np.ndarray  # [target]
 
     @classmethod
-    def of(cls, split: Split, vocabulary: Vocabulary, max_requests: int) -> Self:
+    def of(cls, split: Split, item_index: ItemIndex, max_requests: int) -> Self:
         log = split.log
-        rows = np.flatnonzero((log.time >= split.test_start) & (log.history_length > 0))
+        rows = np.flatnonzero(split.targets(Role.TEST))
         request = np.cumsum(run_heads(log.user[rows], log.time[rows])) - 1
         if request[-1] >= max_requests:
             sample = random_stream(0, "exam", 0).choice(
@@ -31,7 +32,7 @@ class EvalSet:
         is_scored, has_scored = np.zeros(len(log), bool), np.zeros(len(log.user_ids), bool)
         is_scored[rows] = has_scored[log.user[rows]] = True
         kept = has_scored[log.user]
-        histories, rows = Histories(log.select(kept), vocabulary), np.flatnonzero(is_scored[kept])
+        histories, rows = Histories(log.select(kept), item_index), np.flatnonzero(is_scored[kept])
         ends, request = np.unique(histories.history_end(rows), return_inverse=True)
         return cls(histories, ends, rows, request)
 
@@ -43,7 +44,12 @@ class EvalSet:
     @property
     def is_new(self) -> np.ndarray:
         """`[target]`: the item is not in the history."""
-        return self.histories.dealings.first[self.rows] >= self.ends[self.request]
+        return self.histories.user_item.first[self.rows] >= self.ends[self.request]
+
+    def ranks_in(self, lists: np.ndarray) -> np.ndarray:
+        """`[target]`: its rank in its request's row of `lists`, or 0 for a miss."""
+        is_hit = lists[self.request] == self.histories.item[self.rows, None]
+        return np.where(is_hit.any(axis=1), is_hit.argmax(axis=1) + 1, 0)
 
     def targets_of(self, requests: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each target of these requests, its place among them and its own number."""

@@ -1,6 +1,6 @@
 """Top items for whole histories. It batches and searches exactly as scoring does."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,14 +10,14 @@ import pyarrow.compute as pc
 import torch
 
 from klmopd_cli.batching.batch import Batch
-from klmopd_cli.data.histories import Histories
 from klmopd_cli.data.log import Log
 from klmopd_cli.data.ragged import pieces
-from klmopd_cli.data.slots import own_items
 from klmopd_cli.engine import prefetch
 from klmopd_cli.engine.devices import computing_on
 from klmopd_cli.evaluation.eval_set import like_lengths
 from klmopd_cli.evaluation.search import ItemFilter, SearchResult, beam_search
+from klmopd_cli.features.candidates import history_items
+from klmopd_cli.features.histories import Histories
 from klmopd_cli.models.factory import ModelFactory
 from klmopd_cli.models.recommender import Recommender
 
@@ -38,12 +38,10 @@ def top_items(
     factory: ModelFactory,
     log: Log,
     options: TopKOptions,
-    warn: Callable[[str], None] = lambda message: None,
 ) -> Iterator[pd.DataFrame]:
     """Rows of user, rank, item and score, a block of users at a time."""
-    histories, prior = Histories(log, factory.vocabulary), factory.prior
+    histories, prior = Histories(log, factory.item_index), factory.prior
     batcher, size = factory.batcher(histories), factory.search_batch(options.beam)
-    item_count = len(factory.vocabulary) + len(log.item_ids)
     is_filtered = options.exclude_seen or options.only is not None
     filters = _Filters(histories, factory, options) if is_filtered else None
     blocks = pieces(log.offsets[1:], size * BLOCK_BATCHES)  # the ends of the users' histories
@@ -57,11 +55,11 @@ def top_items(
     def search(inputs: tuple[Batch, ItemFilter | None]) -> SearchResult:
         return beam_search(model, prior, inputs[0], options.beam, inputs[1])
 
-    with computing_on(factory.device):
-        results = prefetch.in_any_order(search, batch_of, range(len(batches)), factory.device, warn)
+    with computing_on(factory.device):  # the graphs belong to the current GPU
+        results = prefetch.in_any_order(search, batch_of, range(len(batches)), factory.device)
     first_user = 0
     for ends, own in zip(blocks, users, strict=True):
-        items = np.full((len(ends), min(options.count, item_count)), -1)
+        items = np.full((len(ends), min(options.count, histories.item_span)), -1)
         scores = np.zeros(items.shape, dtype=np.float32)
         with computing_on(factory.device):
             for some in own:
@@ -83,7 +81,7 @@ def top_items(
 class _Filters:
     def __init__(self, histories: Histories, factory: ModelFactory, options: TopKOptions) -> None:
         self._histories, self._exclude_seen = histories, options.exclude_seen
-        names = factory.vocabulary.item_ids, histories.log.item_ids
+        names = factory.item_index.item_ids, histories.log.item_ids
         self._allowed = np.ones(sum(map(len, names)), dtype=bool)  # numbered as `Histories.item`
         below = factory.prior.trie.items_below
         if options.only is not None:
@@ -95,13 +93,13 @@ class _Filters:
     def for_batch(self, batch: Batch, ends: np.ndarray) -> ItemFilter:
         histories, span = self._histories, len(self._allowed)
         # Every item of the whole history is barred, also those too old to be pointed at.
-        own = own_items(histories, ends, len(histories.log) if self._exclude_seen else 0)
+        own = history_items(histories, ends, len(histories.log) if self._exclude_seen else 0)
         seen = histories.item[own.row].astype(np.int64)
         allowed_candidates = np.zeros(0, dtype=bool)
         if batch.candidates:
             request, source = batch.candidates.request.numpy(), batch.candidates.source.numpy()
             is_seen = np.isin(request * span + source, own.request * span + seen, kind="sort")
             allowed_candidates = self._allowed[source] & ~is_seen
-        barred = (seen < len(histories.vocabulary)) & self._allowed[seen]
+        barred = (seen < len(histories.item_index)) & self._allowed[seen]
         arrays = (own.request[barred], seen[barred], allowed_candidates)
         return ItemFilter(self._allowed_below, *map(torch.from_numpy, arrays))

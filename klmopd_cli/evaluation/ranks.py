@@ -44,8 +44,7 @@ def rank_by_models(
         return torch.stack([table_of(model, batch) for model in models])
 
     def terms_of(indices: Sequence[int]) -> Iterator[Term]:
-        warn = checkpointers[0].warn
-        results = prefetch.in_any_order(tables_of, batch_of, indices, factory.device, warn)
+        results = prefetch.in_any_order(tables_of, batch_of, indices, factory.device)
         for index, tables in zip(indices, results, strict=True):
             targets = eval_set.targets_of(batches[index])[1]
             yield targets, tables[:, : len(targets)]

@@ -6,25 +6,27 @@ from functools import cached_property
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from klmopd_cli.batching.batcher import Batcher
-from klmopd_cli.data.histories import Histories, Vocabulary
-from klmopd_cli.data.slots import feature_counts
-from klmopd_cli.data.statistics import ItemStatistics
 from klmopd_cli.engine.devices import has_bfloat16
+from klmopd_cli.features.histories import Histories
+from klmopd_cli.features.item_index import ItemIndex
+from klmopd_cli.features.item_statistics import ItemStatistics
+from klmopd_cli.features.pointer_features import CANDIDATE_FEATURES, REQUEST_FEATURES, width
 from klmopd_cli.models import sizes
 from klmopd_cli.models.backbones import BACKBONES
 from klmopd_cli.models.backbones.interface import ModelDims
 from klmopd_cli.models.prior import TriePrior
 from klmopd_cli.models.recommender import Recommender
 from klmopd_cli.semantic_ids.trie import Trie
-from klmopd_cli.spec.training import ModelSpec
+from klmopd_cli.spec.resolved import ResolvedModel
 
 
 @dataclass(frozen=True)
 class ModelFactory:
-    spec: ModelSpec  # with its defaults filled in
-    vocabulary: Vocabulary
+    spec: ResolvedModel
+    item_index: ItemIndex
     statistics: ItemStatistics
     codes: np.ndarray  # [item, level]
     codebook_size: int
@@ -32,7 +34,7 @@ class ModelFactory:
 
     @cached_property
     def dims(self) -> ModelDims:
-        objectives = len(self.vocabulary.weight_scale)
+        objectives = len(self.item_index.weight_scale)
         return sizes.model_dims(self.spec, self.codes.shape[1], self.codebook_size, objectives)
 
     @cached_property
@@ -62,10 +64,11 @@ class ModelFactory:
 
         It computes in float32, so that its lists are the same on every device.
         """
-        features = feature_counts(self.vocabulary, self.statistics)
+        tables = CANDIDATE_FEATURES, REQUEST_FEATURES
+        features = [width(table, self.item_index) for table in tables]
         model = Recommender(self.spec.backbone, self.dims, self.statistics.rates.shape[2], features)
         if weights is not None:
-            model.load_state_dict(weights)
+            model.load_state_dict(_with_later_features(weights, model))
         return model.to(self.device).eval()
 
     def training_model(self, weights: dict[str, Tensor] | None = None) -> Recommender:
@@ -78,3 +81,12 @@ class ModelFactory:
 
     def search_batch(self, beam: int) -> int:
         return sizes.search_batch(self.spec, self.dims, beam, self.device)
+
+
+def _with_later_features(weights: dict[str, Tensor], model: Recommender) -> dict[str, Tensor]:
+    """A model from before a pointer feature was added gives that feature no weight."""
+    readers = {"pointer.read_slot.weight", "pointer.read_context.weight"} & weights.keys()
+    added = {name: model.get_parameter(name).shape[1] - weights[name].shape[1] for name in readers}
+    return weights | {
+        name: functional.pad(weights[name], (0, max(added[name], 0))) for name in added
+    }

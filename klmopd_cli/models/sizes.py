@@ -4,7 +4,7 @@ import torch
 
 from klmopd_cli.models.backbones import BACKBONES
 from klmopd_cli.models.backbones.interface import ModelDims
-from klmopd_cli.spec.training import ModelSpec
+from klmopd_cli.spec.resolved import ResolvedModel, ResolvedSpec
 
 SEARCH_FLOATS = 2**20  # in a layer's activations on a CPU, so that they stay in its cache
 GPU_SEARCH_FLOATS = 2**24  # enough to fill a GPU, and few enough to leave batches for all workers
@@ -14,23 +14,28 @@ SMALL_MODEL_QUERIES = 512  # a model is small if so many queries fit in `TRAININ
 SHARED_PARAMETERS = 2**27  # of all the models that train, or are scored, together
 
 
-def model_dims(spec: ModelSpec, levels: int, codebook_size: int, objectives: int) -> ModelDims:
+def model_dims(spec: ResolvedModel, levels: int, codebook_size: int, objectives: int) -> ModelDims:
     """There is one token more than the codebook has, for unknown items."""
     layers = spec.model_dump(include=set(ModelDims._fields))
     return ModelDims(levels, codebook_size + 1, objectives, **layers)
 
 
-def is_small(spec: ModelSpec, dims: ModelDims) -> bool:
+def dims_of(spec: ResolvedSpec) -> ModelDims:
+    ids = spec.tokenizer
+    return model_dims(spec.model, ids.levels, ids.codebook_size, len(spec.objectives))
+
+
+def is_small(spec: ResolvedModel, dims: ModelDims) -> bool:
     """A small model's operations are too short to share between cores, or to fill a GPU."""
     return micro_batch(spec, dims, torch.device("cpu")) >= SMALL_MODEL_QUERIES
 
 
-def trains_side_by_side(spec: ModelSpec, dims: ModelDims) -> bool:
+def trains_side_by_side(spec: ResolvedModel, dims: ModelDims) -> bool:
     """On a CPU, does each core take a micro-batch? Dropout masks would come in no fixed order."""
     return is_small(spec, dims) and not dims.dropout
 
 
-def micro_batch(spec: ModelSpec, dims: ModelDims, device: torch.device) -> int:
+def micro_batch(spec: ResolvedModel, dims: ModelDims, device: torch.device) -> int:
     """How many queries to train on at once, so that their activations fit in memory."""
     inner = dims.heads * dims.head_size
     positions = spec.max_history * (1 if BACKBONES[spec.backbone].causal else dims.levels)
@@ -43,7 +48,7 @@ def micro_batch(spec: ModelSpec, dims: ModelDims, device: torch.device) -> int:
     return max(room // floats, 1)
 
 
-def search_batch(spec: ModelSpec, dims: ModelDims, beam: int, device: torch.device) -> int:
+def search_batch(spec: ResolvedModel, dims: ModelDims, beam: int, device: torch.device) -> int:
     """How many requests to search at once."""
     floats = max(beam, spec.max_history) * max(dims.feed_forward, dims.vocabulary)
     return max((SEARCH_FLOATS if device.type == "cpu" else GPU_SEARCH_FLOATS) // floats, 1)

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from klmopd_cli.data.histories import Vocabulary
 from klmopd_cli.data.ragged import run_heads, run_starts
 from klmopd_cli.errors import InputError
+from klmopd_cli.features.item_index import ItemIndex
 from klmopd_cli.ingest.item_tables import read_item_vectors
 from klmopd_cli.spec.training import MAX_CODEBOOK_SIZE, MAX_LEVELS
 
@@ -17,20 +17,21 @@ class Supplied(NamedTuple):
     notes: list[str]  # what had to be done to them
 
 
-def supplied_embeddings(path: Path, vocabulary: Vocabulary) -> Supplied:
-    vectors, missing = _aligned(path, vocabulary, "tokenizer.embeddings")
+def supplied_embeddings(path: Path, item_index: ItemIndex) -> Supplied:
+    vectors, missing = _aligned(path, item_index, "tokenizer.embeddings")
     if not missing.any():
         return Supplied(vectors, [])
     vectors[missing] = vectors[~missing].mean(axis=0)
     return Supplied(vectors, [f"{_lacks(path, missing)}; they get the mean embedding"])
 
 
-def supplied_ids(path: Path, vocabulary: Vocabulary) -> Supplied:
-    values, missing = _aligned(path, vocabulary, "tokenizer.ids")
+def supplied_ids(path: Path, item_index: ItemIndex) -> Supplied:
+    values, missing = _aligned(path, item_index, "tokenizer.ids")
     faulty = (values != np.floor(values)) | (values < 0) | (values >= MAX_CODEBOOK_SIZE - 1)
-    for item, level in np.argwhere(faulty)[:1]:
+    if faulty.any():
+        item, level = np.argwhere(faulty)[0]
         raise InputError(
-            f"tokenizer.ids: {path.name} gives the item {vocabulary.item_ids[item].as_py()!r} the "
+            f"tokenizer.ids: {path.name} gives the item {item_index.item_ids[item].as_py()!r} the "
             f"token {values[item, level]:g}; tokens are whole numbers from 0 to "
             f"{MAX_CODEBOOK_SIZE - 2}. For vectors, use tokenizer.embeddings"
         )
@@ -45,9 +46,10 @@ def supplied_ids(path: Path, vocabulary: Vocabulary) -> Supplied:
     rank[order] = np.arange(len(codes)) - run_starts(run_heads(*codes[order].T))
     extra = next(count for count in range(64) if base**count > rank.max())
     if extra:
+        tokens = "1 more token" if extra == 1 else f"{extra} more tokens"
         notes.append(
             f"{np.count_nonzero(rank):,} items share their ID in {path.name} with an earlier "
-            f"one; {extra} more token{'s' * (extra > 1)} at the end of every ID tells them apart"
+            f"one; {tokens} at the end of every ID tells them apart"
         )
     codes = np.hstack([codes, _digits(rank, base, extra)]).astype(np.int32)
     if not 2 <= codes.shape[1] <= MAX_LEVELS:
@@ -67,15 +69,15 @@ def _lacks(path: Path, missing: np.ndarray) -> str:
     return f"{path.name} lacks {missing.sum():,} of the catalogue's {len(missing):,} items"
 
 
-def _aligned(path: Path, vocabulary: Vocabulary, key: str) -> tuple[np.ndarray, np.ndarray]:
+def _aligned(path: Path, item_index: ItemIndex, key: str) -> tuple[np.ndarray, np.ndarray]:
     item_ids, values = read_item_vectors(path)
-    places = vocabulary.find(item_ids)
+    places = item_index.find(item_ids)
     if (places < 0).all():
         raise InputError(
             f"{key}: no item of {path.name} is in the log. Its first column must hold the log's "
-            f"item IDs, such as {vocabulary.item_ids[0].as_py()!r}"
+            f"item IDs, such as {item_index.item_ids[0].as_py()!r}"
         )
-    table = np.zeros((len(vocabulary), values.shape[1]))
-    missing = np.ones(len(vocabulary), dtype=bool)
+    table = np.zeros((len(item_index), values.shape[1]))
+    missing = np.ones(len(item_index), dtype=bool)
     table[places[places >= 0]], missing[places[places >= 0]] = values[places >= 0], False
     return table, missing

@@ -6,12 +6,12 @@ from scipy import sparse
 from torch import Tensor, nn
 from torch.nn import functional
 
-from klmopd_cli.data.histories import Histories
 from klmopd_cli.data.ragged import spread
 from klmopd_cli.data.randomness import random_stream
 from klmopd_cli.engine.checkpoints import Checkpointer
 from klmopd_cli.engine.learner import Gradient, Learner, differentiate
 from klmopd_cli.engine.loop import optimise
+from klmopd_cli.features.histories import Histories
 from klmopd_cli.spec.training import Budget
 
 DIMENSION = 32
@@ -44,7 +44,7 @@ def embed_items(
     past: Histories, budget: Budget, seed: int, checkpointer: Checkpointer
 ) -> np.ndarray:
     """`[item, DIMENSION]`. It runs on the CPU, where sparse updates make any catalogue cheap."""
-    size, count = len(past.vocabulary), budget.batch_size
+    size, count = len(past.item_index), budget.batch_size
     model = TwoTower(_spectral_start(past, seed))
     targets = np.flatnonzero(past.log.history_length > 0)
     item = np.minimum(past.item, size)
@@ -73,7 +73,7 @@ def _spectral_start(past: Histories, seed: int) -> Tensor:
 
     From a random start, the towers need many passes to find a sparse log's broad structure.
     """
-    size, user = len(past.vocabulary), past.log.user
+    size, user = len(past.item_index), past.log.user
     rows = np.flatnonzero(user % (1 + len(user) // SPECTRAL_ROWS) == 0)
     entries = (np.ones(len(rows), dtype=bool), (user[rows], np.minimum(past.item[rows], size)))
     had = sparse.csr_array(entries, shape=(len(past.log.user_ids), size + 1)).astype(np.float32)

@@ -5,10 +5,10 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from klmopd_cli.spec.arms import ARMS
 from klmopd_cli.spec.base import Section
 from klmopd_cli.spec.data import DataSpec, Objective
 from klmopd_cli.spec.presets import PRESETS, SIMULATED_OBJECTIVES
+from klmopd_cli.spec.systems import ARMS
 from klmopd_cli.spec.training import (
     ArmSpec,
     CalibrationSpec,
@@ -22,6 +22,7 @@ from klmopd_cli.spec.training import (
 
 MAX_NAME_BYTES = 120
 MAX_OBJECTIVES = 32
+FINAL_SUFFIX = "+final"
 
 
 def is_experiment_name(name: str) -> bool:
@@ -102,12 +103,16 @@ class Spec(Section):
     @model_validator(mode="after")
     def _objectives_keep_their_events(self) -> Self:
         for name, objective in self.objectives.items():
-            for event in sorted({*objective.events} & {*self.data.ignore_events}):
+            if ignored := sorted({*objective.events} & {*self.data.ignore_events}):
                 raise ValueError(
-                    f"objectives.{name} selects the event {event!r}, which data.ignore_events "
+                    f"objectives.{name} selects the event {ignored[0]!r}, which data.ignore_events "
                     "leaves out; set data.ignore_events without it"
                 )
         return self
+
+
+def experiment_name(spec: Spec, final: bool) -> str:
+    return spec.name + FINAL_SUFFIX if final else spec.name
 
 
 def default_objectives(data: Any) -> dict[str, Any]:

@@ -6,6 +6,14 @@ from typing import Any, NamedTuple, TypeVar
 from klmopd_cli.errors import InputError
 from klmopd_cli.spec.base import Section
 from klmopd_cli.spec.experiment import Spec
+from klmopd_cli.spec.resolved import (
+    ResolvedArm,
+    ResolvedModel,
+    ResolvedSpec,
+    ResolvedStage,
+    ResolvedTeachers,
+    ResolvedTokenizer,
+)
 from klmopd_cli.spec.training import (
     MAX_CODEBOOK_SIZE,
     MAX_LEVELS,
@@ -19,6 +27,7 @@ S = TypeVar("S", bound=Section)
 
 COMPACT = {"width": 64, "encoder_layers": 2, "decoder_layers": 2, "heads": 4, "dropout": 0.0}
 TIGER = {"width": 128, "encoder_layers": 4, "decoder_layers": 4, "heads": 6, "dropout": 0.1}
+TIGER_HEAD_SIZE = 64  # as published, though 6 heads of it exceed the width
 POINTER = {"max_copies": 256, "suggestions": 48}
 ARM_EXTRAS: dict[str, dict[str, Any]] = {
     "trust-mopd-style": {"gamma": 2.0},
@@ -30,6 +39,10 @@ MAX_PASSES = 6
 TEACHER_PASSES = 3.0
 SMALL_BATCH = 64
 MIN_STEPS = 20
+TUNED_WIDTH = 64  # the learning rates below suit it, and wider models need smaller ones
+TIGER_LR_SCALE = 0.4  # T5's layers train less steadily than `compact`'s
+PLAIN_DISTILL_LR_SCALE = 2.5  # with no pointer, `compact` has further to go to its teachers
+USUAL_CODEBOOK_SIZE, MIN_LEVELS = 32, 3  # a small codebook keeps each token's softmax cheap
 
 
 class Plan(NamedTuple):
@@ -59,26 +72,30 @@ class Sizes(NamedTuple):
     supplied_ids: tuple[int, int] | None = None  # levels and codebook size of `tokenizer.ids`
 
 
-def resolve(spec: Spec, sizes: Sizes) -> Spec:
+def resolve(spec: Spec, sizes: Sizes) -> ResolvedSpec:
     """Resolving a resolved spec changes nothing."""
     for name in spec.arms:
         _check_arm(name, spec.arms[name])
     model = _model(spec.model)
     # A rare objective's teacher would learn its few rows by heart. Steps that were asked for stand.
     teachers = _filled(spec.teachers, {} if spec.teachers.steps else {"max_passes": TEACHER_PASSES})
-    # Wider models need gentler steps.
-    rate = min(1.0, 64 / (model.width or 64)) * (0.4 if model.backbone == "tiger" else 1.0)
-    # With no pointer beside it, the compact generator has further to go to its teachers.
-    haste = 2.5 if model.backbone == "compact" and not model.copy_history else 1.0
-    return spec.model_copy(
-        update={
-            "tokenizer": _tokenizer(spec.tokenizer, sizes),
-            "model": model,
-            "pretrain": _stage(spec.pretrain, PRETRAIN, sizes.pretraining_rows, rate),
-            "teachers": _stage(teachers, TEACHERS, sizes.middle_rows, rate),
-            "distill": _stage(spec.distill, DISTILL, sizes.middle_rows, rate * haste),
-        }
-    )
+    rate = min(1.0, TUNED_WIDTH / model.width)
+    if model.backbone == "tiger":
+        rate *= TIGER_LR_SCALE
+    is_plain = model.backbone == "compact" and not model.copy_history
+    distill_rate = rate * PLAIN_DISTILL_LR_SCALE if is_plain else rate
+    sections: dict[str, Any] = {
+        "tokenizer": ResolvedTokenizer(**dict(_tokenizer(spec.tokenizer, sizes))),
+        "model": model,
+        "pretrain": ResolvedStage(
+            **dict(_stage(spec.pretrain, PRETRAIN, sizes.pretraining_rows, rate))
+        ),
+        "teachers": ResolvedTeachers(**dict(_stage(teachers, TEACHERS, sizes.middle_rows, rate))),
+        "distill": ResolvedStage(
+            **dict(_stage(spec.distill, DISTILL, sizes.middle_rows, distill_rate))
+        ),
+    }
+    return ResolvedSpec.model_construct(**dict(spec) | sections)
 
 
 def with_defaults_of(spec: Spec, resolved: Spec) -> Spec:
@@ -88,8 +105,8 @@ def with_defaults_of(spec: Spec, resolved: Spec) -> Spec:
     return spec.model_copy(update=filled)
 
 
-def teacher_budget(spec: Spec, rows: int) -> Budget:
-    """In a resolved spec, for an objective with so many rows in the middle window."""
+def teacher_budget(spec: ResolvedSpec, rows: int) -> Budget:
+    """For an objective with so many rows in the middle window."""
     budget, passes = spec.teachers.budget, spec.teachers.max_passes
     if not passes or budget.requests <= passes * rows:
         return budget
@@ -99,10 +116,10 @@ def teacher_budget(spec: Spec, rows: int) -> Budget:
     return Budget(steps, batch_size, budget.learning_rate * (batch_size / budget.batch_size) ** 0.5)
 
 
-def arm_settings(spec: Spec, arm: str) -> ArmSpec:
-    """An arm's own settings over those of `distill`, in a resolved spec."""
+def arm_settings(spec: ResolvedSpec, arm: str) -> ResolvedArm:
+    """An arm's own settings over those of `distill`."""
     defaults = dict(spec.distill) | ARM_EXTRAS.get(arm, {})
-    return _filled(spec.arms.get(arm, ArmSpec()), defaults)
+    return ResolvedArm(**dict(_filled(spec.arms.get(arm, ArmSpec()), defaults)))
 
 
 def _filled(section: S, defaults: dict[str, Any]) -> S:
@@ -110,28 +127,29 @@ def _filled(section: S, defaults: dict[str, Any]) -> S:
     return section.model_copy(update=unset)
 
 
-def _stage(stage: S, plan: Plan, rows: int, gentleness: float = 1.0) -> S:
+def _stage(stage: S, plan: Plan, rows: int, lr_scale: float = 1.0) -> S:
     seen = min(plan.seen * (rows / USUAL_ROWS) ** plan.growth, MAX_PASSES * rows)
     # Large batches run faster, but a short stage needs its steps more.
     usual = plan.batch_size * (2 if seen >= plan.doubles_from else 1)
     batch_size = dict(stage)["batch_size"] or min(usual, max(rows // 8, 16))
     steps = max(round(seen / batch_size), MIN_STEPS)
-    rate = float(f"{plan.learning_rate * gentleness:.2g}")
+    rate = float(f"{plan.learning_rate * lr_scale:.2g}")
     return _filled(stage, Budget(steps, batch_size, rate)._asdict())
 
 
-def _model(model: ModelSpec) -> ModelSpec:
+def _model(model: ModelSpec) -> ResolvedModel:
     if not model.copy_history:
         _refuse_set(model, "model", [*POINTER], "model.copy_history is false")
     is_tiger = model.backbone == "tiger"
-    published = is_tiger and model.width is None
-    model = _filled(
-        model, (TIGER if is_tiger else COMPACT) | (POINTER if model.copy_history else {})
-    )
-    assert model.width and model.heads
-    head_size = 64 if published else max(model.width // model.heads, 1)
-    feed_forward = model.width * (8 if is_tiger else 2)
-    return _filled(model, {"head_size": head_size, "feed_forward": feed_forward})
+    usual: dict[str, Any] = TIGER if is_tiger else COMPACT
+    width, heads = model.width or usual["width"], model.heads or usual["heads"]
+    is_published = is_tiger and model.width is None
+    derived = {
+        "head_size": TIGER_HEAD_SIZE if is_published else max(width // heads, 1),
+        "feed_forward": width * (8 if is_tiger else 2),
+    }
+    pointer = POINTER if model.copy_history else {}
+    return ResolvedModel(**dict(_filled(model, usual | derived | pointer)))
 
 
 def _tokenizer(tokenizer: TokenizerSpec, sizes: Sizes) -> TokenizerSpec:
@@ -152,11 +170,10 @@ def _tokenizer(tokenizer: TokenizerSpec, sizes: Sizes) -> TokenizerSpec:
             )
         levels, size = sizes.supplied_ids
     elif levels is None:
-        size = size or 32
-        levels = min(max(_levels_for(items * ROOM, size), 3), MAX_LEVELS)
+        size = size or USUAL_CODEBOOK_SIZE
+        levels = min(max(_levels_for(items * ROOM, size), MIN_LEVELS), MAX_LEVELS)
     elif size is None:
-        size = min(max(_size_for(items * ROOM, levels), 32), MAX_CODEBOOK_SIZE)
-    assert size
+        size = min(max(_size_for(items * ROOM, levels), USUAL_CODEBOOK_SIZE), MAX_CODEBOOK_SIZE)
     if size**levels < items:
         raise InputError(
             f"the catalogue has {items:,} items, but {levels} levels of {size} codes make only "

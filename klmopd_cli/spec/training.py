@@ -29,12 +29,6 @@ class Stage(Section):
     batch_size: Count | None = None
     learning_rate: Rate | None = None
 
-    @property
-    def budget(self) -> Budget:
-        """Once the defaults are filled in."""
-        assert self.steps and self.batch_size and self.learning_rate
-        return Budget(self.steps, self.batch_size, self.learning_rate)
-
 
 class TokenizerSpec(Stage):
     levels: Annotated[int, Field(ge=2, le=MAX_LEVELS)] | None = None

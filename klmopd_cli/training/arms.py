@@ -3,12 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from klmopd_cli.distill.calibration import Calibration
 from klmopd_cli.distill.divergence import kl, logit_shift, mixture, teacher_weights, weighted_sum
+from klmopd_cli.spec.systems import Kind, names_of
 
 
 @dataclass
@@ -105,15 +107,16 @@ def smopd_style(r: Rollouts) -> Tensor:
     return kl(target, r.student).sum(1) - advantage * r.sampled_log_probs.sum(1)
 
 
+# What an arm needs beside its loss, if anything.
+NEEDS: dict[str, dict[str, Any]] = {
+    "dynamic-weights": {"statistics": lambda r: r.reverse_kl.sum(1)},
+    "posterior-mixture": {"needs_expected_weight": True, "needs_repeats": True},
+    "smopd-style": {"statistics": _advantage_moments, "needs_rewards": True},
+    "trust-mopd-style": {"needs_initial": True},
+}
 DISTILLING_ARMS = {
-    "kl-mopd": Arm(kl_mopd),
-    "mopd": Arm(mopd),
-    "forward-kl": Arm(forward_kl),
-    "dynamic-weights": Arm(dynamic_weights, statistics=lambda r: r.reverse_kl.sum(1)),
-    "pre-averaged": Arm(pre_averaged),
-    "posterior-mixture": Arm(posterior_mixture, needs_expected_weight=True, needs_repeats=True),
-    "smopd-style": Arm(smopd_style, statistics=_advantage_moments, needs_rewards=True),
-    "trust-mopd-style": Arm(trust_mopd_style, needs_initial=True),
+    name: Arm(globals()[name.replace("-", "_")], **NEEDS.get(name, {}))
+    for name in names_of(Kind.DISTILLED)
 }
 
 

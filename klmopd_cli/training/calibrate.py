@@ -61,8 +61,7 @@ def measure_discrepancies(
         return torch.stack(sums)
 
     def terms_of(indices: Sequence[int]) -> Iterator[Term]:
-        warn = checkpointers[0].warn
-        for sums in prefetch.in_any_order(sums_of, batch_of, indices, context.device, warn):
+        for sums in prefetch.in_any_order(sums_of, batch_of, indices, context.device):
             yield slice(None), sums
 
     zero = torch.zeros(4, len(teachers), prior.trie.levels, dtype=torch.float64)

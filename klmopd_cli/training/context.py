@@ -9,10 +9,11 @@ import torch
 
 from klmopd_cli.batching.batcher import Batcher
 from klmopd_cli.batching.sampler import EpochSampler
-from klmopd_cli.data.histories import Histories
 from klmopd_cli.data.ragged import pieces, run_heads
 from klmopd_cli.data.randomness import random_stream
+from klmopd_cli.data.split import Role
 from klmopd_cli.engine import distributed
+from klmopd_cli.features.histories import Histories
 from klmopd_cli.models import sizes
 from klmopd_cli.models.factory import ModelFactory
 
@@ -30,7 +31,7 @@ class MicroBatch(NamedTuple):
 class TrainContext:
     factory: ModelFactory
     past: Histories  # the rows before the test window, and no others
-    middle_start: int
+    role: np.ndarray  # [row]
     importance: np.ndarray  # [objective] sums to 1
     seed: int
     max_queries: int  # whose activations may be in memory at once
@@ -59,23 +60,20 @@ class TrainContext:
         filler = MicroBatch(slice(0, 1), 0.0)
         return [MicroBatch(span, 1.0) if span.stop > span.start else filler for span in spans]
 
-    def rows(self, middle: bool) -> np.ndarray:
-        """The rows with a history in the middle window, or in the pretraining window."""
-        log = self.past.log
-        return np.flatnonzero(
-            (log.history_length > 0) & ((log.time >= self.middle_start) == middle)
-        )
+    def rows(self, role: Role) -> np.ndarray:
+        """Those of this role that have a history."""
+        return np.flatnonzero((self.past.log.history_length > 0) & (self.role == role))
 
     @cached_property
     def middle_requests(self) -> np.ndarray:
         """The first row of each request of the middle window."""
-        rows = self.rows(middle=True)
+        rows = self.rows(Role.FINE_TUNING)
         return rows[run_heads(self.past.history_end(rows))]
 
     @cached_property
     def middle_lateness(self) -> np.ndarray:
-        """For each of `rows(middle=True)`, the share of them that are earlier."""
-        time = self.past.log.time[self.rows(middle=True)]
+        """For each of `rows(Role.FINE_TUNING)`, the share of them that are earlier."""
+        time = self.past.log.time[self.rows(Role.FINE_TUNING)]
         return np.searchsorted(np.sort(time), time) / len(time)
 
     def sampler(self, rows: np.ndarray, stage: str) -> EpochSampler:

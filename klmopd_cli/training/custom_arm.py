@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from klmopd_cli.errors import InputError, RunError
-from klmopd_cli.spec.arms import TEACHER_PREFIX
+from klmopd_cli.spec.systems import TEACHER_PREFIX
 from klmopd_cli.training.arms import Arm, Rollouts
 
 

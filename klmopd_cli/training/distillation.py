@@ -18,7 +18,7 @@ from klmopd_cli.engine.checkpoints import Checkpointer
 from klmopd_cli.engine.learner import Curve, Gradient, Learner, adam, differentiate, summed
 from klmopd_cli.engine.loop import optimise
 from klmopd_cli.models.recommender import Encoded, Recommender
-from klmopd_cli.spec.training import ArmSpec
+from klmopd_cli.spec.resolved import ResolvedArm
 from klmopd_cli.training.arms import Arm, Rollouts
 from klmopd_cli.training.context import TrainContext
 from klmopd_cli.training.distillation_batches import DistillationBatches, RolloutBatch
@@ -40,7 +40,7 @@ class FrozenModels:
 class Student(NamedTuple):
     model: Recommender
     arm: Arm
-    settings: ArmSpec
+    settings: ResolvedArm
     checkpointer: Checkpointer
 
 
@@ -49,7 +49,7 @@ class _Encodings(NamedTuple):
     frozen: list[Encoded]  # by the teachers, then by the initial student if the arms need it
 
 
-def sharing_key(arm: Arm, settings: ArmSpec) -> Hashable:
+def sharing_key(arm: Arm, settings: ResolvedArm) -> Hashable:
     """Arms with equal keys can train together, and their steps cost the same."""
     needs = (arm.needs_initial, arm.needs_expected_weight, arm.needs_repeats, arm.needs_rewards)
     alone = arm.loss if arm.is_custom else None  # so that its errors stop no other arm
@@ -192,8 +192,8 @@ class Distillation:
         if self._expected_weight:
             summaries = torch.cat([own.history.summary.float() for own in frozen[:count]], dim=1)
             rollouts.expected_weight = self._expected_weight(summaries).exp().T
-        if self._repeats and inputs.history_items:
-            rollouts.repeats = self._repeats.masses(inputs.history_items, ids.tokens)
+        if self._repeats and inputs.repeat_candidates:
+            rollouts.repeats = self._repeats.masses(inputs.repeat_candidates, ids.tokens)
         if inputs.basket_rows:
             rewards = inputs.basket_rows.rewards(beams.items()[:, 0])
             rollouts.rewards = rewards.reshape(count, -1, self._rollouts)

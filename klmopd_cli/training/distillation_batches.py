@@ -10,7 +10,7 @@ from klmopd_cli.batching.batch import Batch
 from klmopd_cli.spec.training import Budget
 from klmopd_cli.training.context import TrainContext
 from klmopd_cli.training.further_arms.baskets import BasketRows, Baskets
-from klmopd_cli.training.further_arms.repeats import HistoryItems, Repeats
+from klmopd_cli.training.further_arms.repeats import RepeatCandidates, Repeats
 
 # A history that the budget would visit many times is drawn several times in a row, and encoded
 # once. These two limits keep the steps varied.
@@ -24,7 +24,7 @@ class RolloutBatch(NamedTuple):
     batch: Batch
     noise: Tensor  # [request, level] uniform in [0, 1)
     weight: float  # as `MicroBatch.weight`
-    history_items: HistoryItems | None
+    repeat_candidates: RepeatCandidates | None
     basket_rows: BasketRows | None
 
 
@@ -58,7 +58,7 @@ class DistillationBatches:
                 batches[index],
                 noise[part.span].flatten(0, 1),
                 part.weight,
-                self._repeats.history_items(rows[index]) if self._repeats else None,
+                self._repeats.candidates(rows[index]) if self._repeats else None,
                 self._baskets.rows_of(requests[index]) if self._baskets else None,
             )
             for index, part in enumerate(self._parts)

@@ -8,11 +8,12 @@ from torch import Tensor
 
 from klmopd_cli.batching.batch import Batch
 from klmopd_cli.data.randomness import random_stream
-from klmopd_cli.data.statistics import capped
+from klmopd_cli.data.split import Role
 from klmopd_cli.engine import distributed, threads
 from klmopd_cli.engine.checkpoints import Checkpointer
 from klmopd_cli.engine.learner import Curve, Gradient, Learner, adam, differentiate, summed
 from klmopd_cli.engine.loop import optimise
+from klmopd_cli.features.item_statistics import capped
 from klmopd_cli.models.recommender import Recommender
 from klmopd_cli.spec.training import Budget
 from klmopd_cli.training.context import TrainContext
@@ -29,7 +30,7 @@ def pretrain(
     context: TrainContext, budget: Budget, checkpointer: Checkpointer
 ) -> tuple[Recommender, Curve]:
     torch.manual_seed(int(random_stream(context.seed, "pretrain/start", 0).integers(2**62)))
-    model, rows = context.factory.training_model(), context.rows(middle=False)
+    model, rows = context.factory.training_model(), context.rows(Role.PRETRAINING)
     weight = np.broadcast_to(1.0, len(rows))
     return model, _fit(model, context, rows, weight, budget, "pretrain", checkpointer)
 
@@ -42,7 +43,7 @@ def fine_tune(
     checkpointer: Checkpointer,
 ) -> Curve:
     """On the middle window, where objective `j` has the share `mix[j]` of all weight."""
-    rows = context.rows(middle=True)
+    rows = context.rows(Role.FINE_TUNING)
     recency = RECENCY**context.middle_lateness
     weight = np.zeros(len(rows))
     for objective in np.flatnonzero(mix):

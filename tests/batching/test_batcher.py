@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from klmopd_cli.batching.packing import packed
-from klmopd_cli.data.slots import own_items
+from klmopd_cli.data.split import Role
+from klmopd_cli.features.candidates import history_items
 from klmopd_cli.models.backbones.interface import history_ages
 from tests import tiny
 from tests.tiny import MAX_HISTORY, Row, quick
@@ -71,7 +72,7 @@ def test_a_query_sees_the_last_of_its_users_strictly_earlier_rows_and_no_others(
 @given(LOGS)
 def test_own_items_are_the_distinct_items_of_the_whole_history_newest_first(rows):
     histories, targets = tiny.shop().batcher(rows).histories, scored(rows)
-    own = own_items(histories, histories.history_end(targets), limit=100)
+    own = history_items(histories, histories.history_end(targets), limit=100)
     for request, target in enumerate(targets):
         newest = {rows[row].item: row for row in history_of(rows, target)}
         assert own.row[own.request == request].tolist() == sorted(newest.values(), reverse=True)
@@ -98,7 +99,7 @@ def test_a_backbone_that_reads_counts_is_not_trained_on_an_item_before_it_has_on
     rows = [Row(f"u{user}", user, "i0") for user in range(8)]
     rows += [Row("u0", 30, "i1"), Row("u1", 60, "i1")]
     context = tiny.shop(backbone, False, rows=tuple(rows)).context
-    batch = context.batcher.for_targets(context.rows(middle=False), mask_seed=1)
+    batch = context.batcher.for_targets(context.rows(Role.PRETRAINING), mask_seed=1)
     assert batch.targets.reachable.tolist() == [first, True]
 
 
@@ -107,7 +108,7 @@ def test_a_backbone_that_reads_counts_is_not_trained_on_an_item_before_it_has_on
 def test_a_habit_halves_every_two_and_every_eight_visits(rows):
     rows = [row._replace(weight=(1.0, 1.0 + row.hour)) for row in rows]
     histories = tiny.shop().batcher(rows).histories
-    scale = histories.vocabulary.weight_scale
+    scale = histories.item_index.weight_scale
     for index, row in enumerate(rows):
         visits = sorted({other.hour for other in rows if other.user == row.user})
         expected = sum(
@@ -118,7 +119,9 @@ def test_a_habit_halves_every_two_and_every_eight_visits(rows):
             for other in rows[: index + 1]
             if (other.user, other.item) == (row.user, row.item)
         )
-        assert histories.dealings.habits[index] == pytest.approx(np.log1p(expected), rel=2e-3)
+        assert histories.user_item.decayed_counts[index] == pytest.approx(
+            np.log1p(expected), rel=2e-3
+        )
 
 
 def test_a_batch_holds_nothing_of_the_requests_time_basket_or_user_id():

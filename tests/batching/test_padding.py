@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from klmopd_cli.batching.padding import bucket, power_of_two, repeat_to
+from klmopd_cli.data.split import Role
 from klmopd_cli.engine.transfer import pack
 from klmopd_cli.evaluation.search import beam_search
 from klmopd_cli.models.backbones import BACKBONES
@@ -59,7 +60,7 @@ def test_padding_changes_no_list(backbone, copying):
 
 def test_the_micro_batches_of_a_step_have_one_shape():
     context = tiny.shop().padded().context
-    parts = np.split(context.rows(middle=False)[:60], 4)
+    parts = np.split(context.rows(Role.PRETRAINING)[:60], 4)
     batches = [context.batcher.for_targets(rows, mask_seed=0) for rows in parts]
     assert len({pack(batch).layout for batch in batches}) > 1
     assert len({pack(batch).layout for batch in context.batcher.pad(batches)}) == 1

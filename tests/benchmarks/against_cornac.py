@@ -45,7 +45,7 @@ def compare_rates(spec_file, out, device, seconds, peak):
     for settings in (COMPACT, TIGER | NO_COPYING):
         ours = Ours(spec_file, SIZE | settings | PROBE, out, device)
         flops, rates = ours.probe(count_flops=True), ours.rates(seconds)
-        cornac, model = Cornac(ours.ground, ours.context), ours.ground.spec.model
+        cornac, model = Cornac(ours.dataset, ours.context), ours.dataset.spec.model
         for stage, label in STAGES.items():
             rate, (plain, similar) = rates[stage], cornac.rates(stage, seconds)
             rows.append(
@@ -71,10 +71,10 @@ def compare_quality(spec_file, out, device, minutes, requests):
     """Both train on the pretraining window. They share the IDs, whose time counts for neither."""
     sample = {"evaluation.max_requests": requests, "evaluation.cutoffs": "[20]"}
     ours = Ours(spec_file, SIZE | COMPACT | NO_COPYING | sample, out, device)
-    cornac = Cornac(ours.ground, ours.context)
+    cornac = Cornac(ours.dataset, ours.context)
     allowed, rows = cornac.train_for(minutes * 60)
     target = cornac.joint_recall(20)
-    print(f"\nJoint Recall@20 on {len(ours.ground.eval_set.ends):,} requests")
+    print(f"\nJoint Recall@20 on {len(ours.dataset.eval_set.ends):,} requests")
     print(f"Cornac, {rows:,} rows in {allowed:.1f} s: {target:.4f}", flush=True)
     for rung in count():
         steps = round(8 * 1.5**rung)

@@ -13,6 +13,7 @@ import torch
 from cornac.models import TIGER
 from cornac.models.tiger.tiger import TIGERSeq2Seq
 
+from klmopd_cli.data.split import Role
 from klmopd_cli.evaluation.metrics import metric_rows
 from klmopd_cli.semantic_ids.trie import ROOT
 
@@ -21,10 +22,10 @@ QUANTILES = 5  # at least
 
 
 class Cornac:
-    def __init__(self, ground, context):
-        """At the size of `ground.spec`."""
-        self.ground, self.context, self.device = ground, context, context.device
-        self.codes, size = context.factory.codes, ground.spec.model
+    def __init__(self, dataset, context):
+        """At the size of `dataset.spec`."""
+        self.dataset, self.context, self.device = dataset, context, context.device
+        self.codes, size = context.factory.codes, dataset.spec.model
         self.random = np.random.default_rng(0)
         torch.manual_seed(0)
         self.model = TIGERSeq2Seq(
@@ -40,7 +41,7 @@ class Cornac:
         # The last row, of padding tokens, also stands for items outside the catalogue.
         self.tokens = np.vstack([self.codes + self.model.offsets.numpy(), self.codes[:1] * 0])
         self.model.to(self.device)
-        self.teachers = [copy.deepcopy(self.model).eval() for _ in ground.spec.objectives]
+        self.teachers = [copy.deepcopy(self.model).eval() for _ in dataset.spec.objectives]
         self.optimiser = torch.optim.AdamW(
             self.model.parameters(), DEFAULTS.learning_rate, weight_decay=DEFAULTS.weight_decay
         )
@@ -52,12 +53,12 @@ class Cornac:
         self.children = [{key: np.array(sorted(each[key])) for key in each} for each in children]
 
     def lengths(self, histories, rows):
-        return histories.log.history_length[rows].clip(max=self.ground.spec.model.max_history)
+        return histories.log.history_length[rows].clip(max=self.dataset.spec.model.max_history)
 
     def inputs(self, histories, rows, trim):
         """The rows' histories, padded on the left to the full window, or just to the longest."""
         lengths = self.lengths(histories, rows)
-        back = np.arange(lengths.max() if trim else self.ground.spec.model.max_history, 0, -1)
+        back = np.arange(lengths.max() if trim else self.dataset.spec.model.max_history, 0, -1)
         real = back <= lengths[:, None]
         items = histories.item[(histories.history_end(rows)[:, None] - back).clip(min=0)]
         tokens = self.tokens[np.where(real, items.clip(max=len(self.codes)), -1)]
@@ -102,25 +103,25 @@ class Cornac:
 
     def search(self, rows, trim):
         """Each row's list of items. Cornac searches one history at a time."""
-        model, beam, lists = self.model.eval(), self.ground.spec.evaluation.beam, []
+        model, beam, lists = self.model.eval(), self.dataset.spec.evaluation.beam, []
         for row in rows[:, None]:
-            inputs = self.inputs(self.ground.eval_set.histories, row, trim)
+            inputs = self.inputs(self.dataset.eval_set.histories, row, trim)
             codes, _ = model.generate_beam(*inputs, beam, self.children)
             lists.append([self.item_of[code] for code in codes])
         return lists
 
     def exam_requests(self):
         """The first row of each scored request."""
-        eval_set = self.ground.eval_set
+        eval_set = self.dataset.eval_set
         return eval_set.rows[np.unique(eval_set.request, return_index=True)[1]]
 
     def rates(self, stage, seconds):
         """Requests a second: in random batches, and in batches of similar lengths."""
         past, size = self.context.past, DEFAULTS.batch_size
         work, histories, rows, size = {
-            "pretrain": (self.pretrain, past, self.context.rows(middle=False), size),
+            "pretrain": (self.pretrain, past, self.context.rows(Role.PRETRAINING), size),
             "distill": (self.distill, past, self.context.middle_requests, size),
-            "evaluate": (self.search, self.ground.eval_set.histories, self.exam_requests(), 1),
+            "evaluate": (self.search, self.dataset.eval_set.histories, self.exam_requests(), 1),
         }[stage]
 
         work(rows[:8], trim=False)  # warms up
@@ -137,14 +138,14 @@ class Cornac:
             yield from np.split(self.random.permutation(rows), range(size, len(rows), size))
 
     def train_for(self, seconds):
-        batches = self.random_batches(self.context.rows(middle=False), DEFAULTS.batch_size)
+        batches = self.random_batches(self.context.rows(Role.PRETRAINING), DEFAULTS.batch_size)
         return _timed(self.pretrain, batches, seconds, trim=False)
 
     def joint_recall(self, cutoff):
-        eval_set, lists = self.ground.eval_set, self.search(self.exam_requests(), trim=True)
+        eval_set, lists = self.dataset.eval_set, self.search(self.exam_requests(), trim=True)
         targets = zip(eval_set.request, eval_set.histories.item[eval_set.rows], strict=True)
         rank = [lists[r].index(item) + 1 if item in lists[r] else 0 for r, item in targets]
-        importance = dict(zip(self.ground.spec.objectives, self.ground.importance, strict=True))
+        importance = dict(zip(self.dataset.spec.objectives, self.dataset.importance, strict=True))
         rows = metric_rows(np.array(rank), eval_set.weight, eval_set.is_new, importance, [cutoff])
         return next(value for *key, value in rows if key == ["joint", "recall", cutoff])
 

@@ -22,7 +22,13 @@ SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGKILL)
 STUDY = "ablate shop.yaml --arm kl-mopd --arm dynamic-weights --arm smopd-style"
 # Jobs are forked from a process that has done the imports, so every kill lands in real work.
 FORKS = multiprocessing.get_context("forkserver")
-PARTS = ("cli.main", "cli.progress", "runs.study", "report.reading", "report.terminal")
+PARTS = (
+    "cli.main",
+    "cli.progress",
+    "pipeline.study",
+    "report.reading.paths",
+    "report.render.terminal",
+)
 FORKS.set_forkserver_preload([*(f"klmopd_cli.{part}" for part in PARTS), "torch._dynamo"])
 
 
@@ -51,13 +57,13 @@ class Job:
 
 def _be_the_command(folder, command, environment, log, ready):
     from klmopd_cli.cli.main import main
-    from klmopd_cli.runs import store
+    from klmopd_cli.store import stage_store
 
     os.chdir(folder)
     os.environ.update(environment)
     for number, name in enumerate(("out", "err"), 1):
         os.dup2(os.open(log / name, os.O_WRONLY | os.O_CREAT), number)
-    store.CHECKPOINT_SECONDS = 0
+    stage_store.CHECKPOINT_SECONDS = 0
     sys.argv[1:] = shlex.split(command)
     ready.set()
     main()

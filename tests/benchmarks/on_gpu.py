@@ -23,9 +23,10 @@ from klmopd_cli.engine.checkpoints import Checkpointer
 from klmopd_cli.engine.devices import choose_device, computing_on, describe_device, tune_host
 from klmopd_cli.evaluation.eval_set import like_lengths
 from klmopd_cli.evaluation.search import beam_search
-from klmopd_cli.runs.store import as_tensors
-from klmopd_cli.spec.arms import MAIN_ARMS
-from klmopd_cli.spec.training import ArmSpec, Budget
+from klmopd_cli.spec.resolved import ResolvedArm
+from klmopd_cli.spec.systems import MAIN_ARMS
+from klmopd_cli.spec.training import Budget
+from klmopd_cli.store.stage_store import as_tensors
 from klmopd_cli.training.arms import DISTILLING_ARMS
 from klmopd_cli.training.distillation import Distillation, FrozenModels, Student
 from klmopd_cli.training.supervised import pretrain
@@ -40,9 +41,6 @@ class SecondHalf(Checkpointer):
 
     def __init__(self):
         super().__init__("the benchmark")
-
-    def warn(self, message):
-        print(message, file=sys.stderr)
 
     def show(self, done, total):
         if done in (total // 2, total):
@@ -62,7 +60,7 @@ def distillation_rate(context, shared, arms, steps):
     def load(stored):
         return context.factory.training_model(as_tensors(stored.arrays))
 
-    clock, settings = SecondHalf(), ArmSpec(steps=steps, batch_size=512, learning_rate=1e-3)
+    clock, settings = SecondHalf(), ResolvedArm(steps=steps, batch_size=512, learning_rate=1e-3)
     teachers, names = [*map(load, shared.teachers.values())], list(shared.teachers)
     shift = torch.ones(len(names))
     frozen = FrozenModels(load(shared.initial), teachers, names, shared.calibration, shift)
@@ -73,9 +71,9 @@ def distillation_rate(context, shared, arms, steps):
     return clock.per_second * settings.batch_size * len(arms)
 
 
-def search_rate(context, ground, stored, models):
+def search_rate(context, dataset, stored, models):
     """Four passes over the test requests, each building its batches anew."""
-    factory, scored, beam = context.factory, ground.eval_set, ground.spec.evaluation.beam
+    factory, scored, beam = context.factory, dataset.eval_set, dataset.spec.evaluation.beam
     loaded = [factory.model(as_tensors(stored.arrays)) for _ in range(models)]
     batcher, clock = factory.batcher(scored.histories), SecondHalf()
     batches = like_lengths(scored.histories, scored.ends, factory.search_batch(beam)) * 4
@@ -86,7 +84,6 @@ def search_rate(context, ground, stored, models):
         lambda index: batcher.for_search(scored.ends[batches[index]]),
         range(len(batches)),
         context.device,
-        clock.warn,
     )
     for done, items in enumerate(results, 1):
         items.cpu()
@@ -99,7 +96,7 @@ def cornac_rates(ours):
         return {}
     from tests.benchmarks.cornac_side import Cornac
 
-    cornac = Cornac(ours.ground, ours.context)
+    cornac = Cornac(ours.dataset, ours.context)
     return {stage: cornac.rates(stage, 3)[0] for stage in ("pretrain", "distill", "evaluate")}
 
 
@@ -126,9 +123,9 @@ def rates(spec_file, out, device):
             (
                 "search, each model of ablate",
                 "evaluate",
-                search_rate(context, ours.ground, initial, SCORED_MODELS),
+                search_rate(context, ours.dataset, initial, SCORED_MODELS),
             ),
-            ("search, one model", "evaluate", search_rate(context, ours.ground, initial, 1)),
+            ("search, one model", "evaluate", search_rate(context, ours.dataset, initial, 1)),
         ]
         tiger = Ours(spec_file, PUBLISHED_TIGER, out, device).context
         rows.append(("tiger pretraining", None, pretraining_rate(tiger, 100)))

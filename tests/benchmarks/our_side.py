@@ -14,13 +14,15 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from klmopd_cli.engine import threads
+from klmopd_cli.ingest.log_reader import read_log
 from klmopd_cli.models import kernels
-from klmopd_cli.runs.audience import Audience
-from klmopd_cli.runs.ground import Ground
-from klmopd_cli.runs.stages import Stages
-from klmopd_cli.runs.store import Store
-from klmopd_cli.spec.arms import MAIN_ARMS
+from klmopd_cli.pipeline.data_stages import stored_log, stored_statistics
+from klmopd_cli.pipeline.dataset import Dataset
+from klmopd_cli.pipeline.stages import Stages
+from klmopd_cli.progress import Progress
 from klmopd_cli.spec.loading import load_spec
+from klmopd_cli.spec.systems import MAIN_ARMS
+from klmopd_cli.store.stage_store import Store
 
 ARM = "kl-mopd"
 # They differ, so that no run takes another's stage, and its time, from the store.
@@ -54,9 +56,9 @@ class Ours:
         return [f"{key}={value}" for key, value in (BRIEF | self.settings | settings).items()]
 
     @cached_property
-    def ground(self):
+    def dataset(self):
         spec = load_spec(self.spec_file, self._overrides({}))
-        return Ground(spec, Store(self.out, Audience()), final=False)
+        return Dataset(spec, read_log(spec.data, spec.objectives)[0])
 
     @cached_property
     def context(self):
@@ -64,8 +66,9 @@ class Ours:
         return self.stages().context
 
     def stages(self):
-        store = Store(self.out, Audience())
-        return Stages(self.ground, self.ground.item_statistics(store), store, self.device, 0)
+        store = Store(self.out, Progress())
+        stored = stored_log(self.dataset.spec, store), stored_statistics(self.dataset, store)
+        return Stages(self.dataset, *stored, store, self.device, 0)
 
     def run(self, command, name, settings):
         """Runs a command of klmopd, and returns the experiment's folder."""
@@ -107,12 +110,12 @@ class Ours:
         models = measured("pretrain", lambda: {"initial": stages.pretrain()})
         shared = stages.calibrate(models["initial"], stages.train_teachers(models["initial"]))
         measured("distill", lambda: stages.distill(shared, MAIN_ARMS, {}))
-        measured("evaluate", lambda: stages.evaluate(models, self.ground.eval_set))
+        measured("evaluate", lambda: stages.evaluate(models, self.dataset.eval_set))
         return costs
 
     def rates(self, seconds):
         """Requests a second by stage, from a run in which each takes about `seconds`."""
-        spec, cost = self.ground.spec, self.probe(count_flops=False)
+        spec, cost = self.dataset.spec, self.probe(count_flops=False)
         settings = {
             f"{stage}.steps": max(
                 round(seconds / cost[stage] / getattr(spec, stage).batch_size), LEAST_STEPS

@@ -16,7 +16,7 @@ import yaml
 
 from klmopd_cli.cli.main import run
 
-REFERENCE_ROWS = {
+REFERENCE_SYSTEMS = {
     *("initial", "teacher-click", "teacher-revenue", "joint-sft"),
     *("popular", "recent", "frequent"),
 }

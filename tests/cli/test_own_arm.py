@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cli.driving import REFERENCE_ROWS, klmopd, stored, table
+from tests.cli.driving import REFERENCE_SYSTEMS, klmopd, stored, table
 
 PAGE = (Path(__file__).parents[2] / "docs/own-arm.md").read_text()
 EXAMPLE = re.search(r"```python\n(.*?)```", PAGE, re.DOTALL)[1]
@@ -19,7 +19,7 @@ def losses(arm):
 def test_the_documented_loss_is_compared_with_mopd_and_can_be_served(trained):
     Path("my_loss.py").write_text(EXAMPLE)
     rows = klmopd(f"ablate shop.yaml --arm {ARM}").rows
-    assert set(rows["arm"]) == {ARM} | REFERENCE_ROWS
+    assert set(rows["arm"]) == {ARM} | REFERENCE_SYSTEMS
     assert set(klmopd(f"report --arm {ARM}").rows["baseline"]) == {"mopd"}
     assert len(klmopd(f"recommend shop.yaml --arm {ARM}").rows) == 40 * 10
 

@@ -79,7 +79,7 @@ def test_seen_items_can_be_left_out_and_lists_kept_to_the_stock(trained):
 
 
 def test_a_user_with_only_unknown_items_gets_a_full_list(trained):
-    rows = f"{HEADER}new,x,{LATER},view,1\nmixed,x,{LATER},view,1\nmixed,i3,{LATER},wish,1\n"
+    rows = f"{HEADER}new,x,{LATER},view,1\nmixed,x,{LATER},view,1\nmixed,i3,{LATER},options,1\n"
     outcome = klmopd("recommend shop.yaml --histories - -k 50", rows)
     assert "1 of the histories' 2 items are new" in outcome.err
     everything = {"x", *shop_rows()["item"]}

@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from klmopd_cli import load_model
-from klmopd_cli.runs.sheets import guard_ids
-from klmopd_cli.runs.trending import with_shared_list
+from klmopd_cli.results.csv_safety import guard_ids
+from klmopd_cli.serving.trending import with_shared_list
 from tests.cli.driving import DAY, START, klmopd, shop_rows, write_shop
 
 SERVE = "recommend --model results/shop --histories today.csv"

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from tests.cli.driving import (
-    REFERENCE_ROWS,
+    REFERENCE_SYSTEMS,
     SPEC,
     contents,
     klmopd,
@@ -65,7 +65,7 @@ def test_ablate_after_calibrate_repeats_nothing_and_again_does_nothing(shop):
     assert len(first.err.splitlines()) == 4  # with the warning of too few purchases
     calibrated = stored()
     rows = klmopd("ablate shop.yaml").rows
-    assert set(rows["arm"]) == MAIN | REFERENCE_ROWS
+    assert set(rows["arm"]) == MAIN | REFERENCE_SYSTEMS
     new = {name.rpartition("-")[0] for name, _ in stored().items() - calibrated.items()}
     assert new == {"distill", "evaluate", "final-kl"}
     before = stored(), contents("results/shop")
@@ -76,10 +76,10 @@ def test_ablate_after_calibrate_repeats_nothing_and_again_does_nothing(shop):
 def test_only_the_asked_seeds_and_arms_are_printed_and_all_are_kept(trained):
     outcome = klmopd("train shop.yaml --arm forward-kl --seed 4")
     assert set(outcome.rows["seed"]) == {4}
-    assert set(outcome.rows["arm"]) == {"forward-kl"} | REFERENCE_ROWS
+    assert set(outcome.rows["arm"]) == {"forward-kl"} | REFERENCE_SYSTEMS
     assert "1 seed" in " ".join(outcome.err.split())
     assert not re.search(r"^mopd ", outcome.err, re.MULTILINE)
-    kept = table("results/shop/metrics.csv").query("arm not in @REFERENCE_ROWS")
+    kept = table("results/shop/metrics.csv").query("arm not in @REFERENCE_SYSTEMS")
     pairs = {*zip(kept["seed"], kept["arm"], strict=True)}
     assert pairs == {(0, "kl-mopd"), (0, "mopd"), (4, "forward-kl")}
 

@@ -41,7 +41,7 @@ def at(times):
 )
 def test_the_cuts_and_the_sizes_of_log_and_past(split, times, options, expected):
     made = split(at(times), **options)
-    cuts = [-(-cut // 10**6) for cut in (made.middle_start, made.test_start)]
+    cuts = [-(-cut // 10**6) for cut in made.cuts]
     assert (*cuts, len(made.log), len(made.past)) == expected
 
 
@@ -73,7 +73,7 @@ def test_histories_and_selections_match_a_plain_count_across_blocks(split, monke
 def test_a_minimum_count_shrinks_only_the_catalogue(split):
     rows = [("u0", "rare", time, "buy", 1) for time in (-1, 200, 201)] + at(range(97))
     whole, shrunk = split(rows), split(rows, min_item_count=2)
-    assert (shrunk.test_start, shrunk.past.digest()) == (whole.test_start, whole.past.digest())
+    assert (shrunk.cuts[1], shrunk.past.digest()) == (whole.cuts[1], whole.past.digest())
     assert shrunk.in_catalogue.tolist() == [True] * 5 + [False]
 
 
@@ -98,7 +98,7 @@ def test_no_cut_falls_among_rows_that_only_a_second_column_orders(split):
     rows = [(f"s{n // 4}", f"i{n % 5}", 100 * (n // 12), n % 4, 1) for n in range(120)]
     columns = {"user": "user", "item": "item", "time": "time", "order": "event"}
     made = split(rows, columns=columns, split=[65, 20, 15])
-    assert (made.middle_start, made.test_start) == (600e6, 800e6)
+    assert made.cuts == (600e6, 800e6)
 
 
 def test_facts(split):

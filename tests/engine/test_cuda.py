@@ -95,19 +95,18 @@ def test_a_model_ranks_as_on_the_cpu_whatever_the_batch(backbone, copying, repla
     [lambda values: values.sum().item(), lambda _: torch.cuda.synchronize()],
     ids=["refused by PyTorch", "broken off by CUDA"],
 )
-def test_a_failed_capture_is_told_once_and_the_work_goes_on(wait, replays):
+def test_a_failed_capture_is_told_once_and_the_work_goes_on(wait, replays, caplog):
     def compute(values):
         wait(values)
         return (values + torch.rand_like(values) / 2).floor() * 2
 
-    told = []
-    run = graphs.Graphs(compute, told.append)
+    run = graphs.Graphs(compute)
     assert [run(pack(torch.tensor([float(n)]))).item() for n in range(4)] == [0, 2, 4, 6]
-    assert len(told) == 1 and "could not be captured" in told[0] and not replays
+    assert len(caplog.messages) == 1 and "could not be captured" in caplog.text and not replays
 
-    later = graphs.Graphs(lambda values: values + torch.rand_like(values), told.append)
+    later = graphs.Graphs(lambda values: values + torch.rand_like(values))
     assert all(1 <= later(pack(torch.ones(1))) < 2 for _ in range(3))
-    assert len(told) == 1 and len(replays) == 2
+    assert len(caplog.messages) == 1 and len(replays) == 2
 
 
 def test_forked_workers_give_the_weights_that_threads_give(monkeypatch):

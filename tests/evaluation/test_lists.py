@@ -21,15 +21,15 @@ ONLY = ["i03", "i04", "i06", "i17", "new-a", "new-c", "nowhere"]
 SHOPS = [{}, {"copy_history": False}, {"max_copies": 2}]
 
 
-def listed(shop, wish):
-    return pd.concat(top_items(shop.model(), shop.factory, tiny.log_of(ROWS), wish))
+def listed(shop, options):
+    return pd.concat(top_items(shop.model(), shop.factory, tiny.log_of(ROWS), options))
 
 
 def brute_force(shop, exclude_seen, only):
     """Per user, the allowed candidates and their log-masses, best first."""
     model, batcher = shop.model(), shop.batcher(ROWS)
     log = batcher.histories.log
-    names = shop.factory.vocabulary.item_ids.to_pylist() + log.item_ids.to_pylist()
+    names = shop.factory.item_index.item_ids.to_pylist() + log.item_ids.to_pylist()
     for (user, had), end in zip(HISTORIES.items(), log.offsets[1:], strict=True):
         masses = {names[i]: m for i, m in tiny.one_by_one(model, shop, batcher, end).items()}
         allowed = {*masses} & {*(masses if only is None else only)} - {*had * exclude_seen}
@@ -45,8 +45,8 @@ def test_lists_are_the_best_allowed_candidates(settings, only, exclude_seen, mon
     monkeypatch.setattr(sizes, "SEARCH_FLOATS", 1)  # one user in a batch
     shop = tiny.shop(**settings)
     # Barred items take no room, so a beam as wide as the allowed ones is exact.
-    wish = TopKOptions(6, 6 if only else 22, exclude_seen, only and pa.array(only))
-    found = listed(shop, wish)
+    options = TopKOptions(6, 6 if only else 22, exclude_seen, only and pa.array(only))
+    found = listed(shop, options)
     for user, scores in brute_force(shop, exclude_seen, only):
         own = found[found.user == user]
         assert own.item.tolist() == list(scores)[:6]

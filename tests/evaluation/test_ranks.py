@@ -6,7 +6,7 @@ import pytest
 from klmopd_cli.evaluation.eval_set import EvalSet
 from klmopd_cli.evaluation.metrics import gain
 from klmopd_cli.evaluation.ranks import rank_by_models
-from klmopd_cli.semantic_ids.quantiser import quantise
+from klmopd_cli.semantic_ids.quantiser import Quantiser
 from tests import tiny
 from tests.tiny import QUIET, Row
 
@@ -34,7 +34,7 @@ def test_scored_rows_are_the_test_windows_rows_with_a_history_and_a_basket_is_on
 @pytest.mark.parametrize("limit", [1, 20, 47])
 def test_past_the_limit_one_fixed_sample_of_whole_requests_is_scored(limit):
     shop = tiny.shop(rows=BASKETS)
-    eval_set, again = (EvalSet.of(shop.split, shop.factory.vocabulary, limit) for _ in range(2))
+    eval_set, again = (EvalSet.of(shop.split, shop.factory.item_index, limit) for _ in range(2))
     sampled = named(eval_set, eval_set.rows)
     requests = {row[:2] for row in sampled}
     assert len(requests) == len(eval_set.ends) == limit
@@ -71,7 +71,7 @@ def test_a_hit_is_the_item_and_never_a_shared_prefix():
     items = [f"i{number:03}" for number in range(100)]
     rows = [Row("a", 0, items[0]), *(Row("b", 1 + n % 80, item) for n, item in enumerate(items))]
     shop = tiny.shop(rows=(*rows, *(Row("a", 95, item) for item in items)), ids=(3, 5))
-    factory = replace(shop.factory, codes=quantise(np.ones((100, 4)), 3, 5, 0))
+    factory = replace(shop.factory, codes=Quantiser.fit(np.ones((100, 4)), 3, 5, 0).codes)
     rank = shop.ranks(shop.model(), 50, 8, factory=factory)[:, 0]
     assert gain("recall", rank, 10).mean() == 0.10
 

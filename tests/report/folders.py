@@ -6,7 +6,7 @@ import json
 import numpy as np
 import pandas as pd
 
-from klmopd_cli.spec.arms import ARMS, RULES, reference_rows
+from klmopd_cli.spec.systems import ARMS, BASELINES, reference_systems
 
 HEADER = "experiment,seed,arm,objective,metric,k,value,window,fingerprint\n"
 COLUMNS = {
@@ -51,7 +51,7 @@ def write_full(folder, arms=ARMS, objectives=("click", "interest", "revenue"), s
     """Every file of an experiment's folder."""
     rng = np.random.default_rng(0)
     rows = {stem: [] for stem in COLUMNS}
-    names = [*arms, *reference_rows(list(objectives))]
+    names = [*arms, *reference_systems(list(objectives))]
     for seed in range(seeds):
         for stage in ("read", "tokenize", "calibrate"):
             rows["timings"].append((seed, stage, "", 2.0, 0))
@@ -59,7 +59,7 @@ def write_full(folder, arms=ARMS, objectives=("click", "interest", "revenue"), s
             for name, share in zip(objectives, rng.dirichlet([9] * len(objectives)), strict=True):
                 rows["calibration"].append((seed, name, position, share / position, share, 512))
         for place, arm in enumerate(names):
-            noise = 0 if arm in RULES else rng.normal(0, 0.001, len(objectives))
+            noise = 0 if arm in BASELINES else rng.normal(0, 0.001, len(objectives))
             recall = np.linspace(0.2, 0.1, len(objectives)) - 0.002 * place + noise
             values = dict(zip(objectives, recall, strict=True)) | {"joint": recall.mean()}
             for objective, value in values.items():
@@ -75,7 +75,7 @@ def write_full(folder, arms=ARMS, objectives=("click", "interest", "revenue"), s
                     (seed, arm, objective, *row, 100) for row in enumerate(hits)
                 ]
             rows["timings"].append((seed, "evaluate", arm, 1.0, 100))
-            if arm not in RULES:
+            if arm not in BASELINES:
                 _add_training(rows, seed, arm, objectives, 1 + place / 20)
     folder.mkdir(parents=True)
     digests = {}

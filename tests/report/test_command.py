@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from klmopd_cli.errors import InputError
-from klmopd_cli.spec.arms import ARMS
+from klmopd_cli.spec.systems import ARMS
 from tests.report.folders import COLUMNS, metrics_text, write_small
 
 FLAT = [0.1, 0.1, 0.1]

@@ -13,11 +13,11 @@ from markdown_it import MarkdownIt
 
 from klmopd_cli.cli.output import Format, say, write_rows
 from klmopd_cli.errors import InputError
-from klmopd_cli.report.costs import cost_table
+from klmopd_cli.report.analysis.view import View
+from klmopd_cli.report.content.costs import cost_table
 from klmopd_cli.report.document import Table
-from klmopd_cli.report.markup import to_latex, to_markdown
-from klmopd_cli.report.reading import read_experiment
-from klmopd_cli.report.view import View
+from klmopd_cli.report.reading.paths import read_experiment
+from klmopd_cli.report.render.markup import to_latex, to_markdown
 from tests.report.folders import metrics_text, write_full
 
 SCORES = {"kl-mopd": [0.2, 0.21, 0.22], "mopd": [0.1, 0.1, 0.1]}

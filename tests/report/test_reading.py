@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from klmopd_cli.errors import InputError
-from klmopd_cli.report.comparison import compare, user_interval
-from klmopd_cli.report.metrics_file import parse_metrics
-from klmopd_cli.report.reading import read_experiment, read_paths, read_results
+from klmopd_cli.report.analysis.comparison import compare, user_interval
+from klmopd_cli.report.reading.metrics_file import parse_metrics
+from klmopd_cli.report.reading.paths import read_experiment, read_paths, read_results
 from tests.report.folders import COLUMNS, HEADER, metrics_text, write_small
 
 SCORES = {"kl-mopd": [0.11, 0.12, 0.13], "mopd": [0.1, 0.1, 0.1]}

@@ -6,7 +6,13 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from klmopd_cli.report.statistics import TTest, bootstrap_interval, holm, seeds_needed, t_test
+from klmopd_cli.report.analysis.statistics import (
+    TTest,
+    bootstrap_interval,
+    holm,
+    seeds_needed,
+    t_test,
+)
 
 quick = settings(max_examples=40, derandomize=True, deadline=None, database=None)
 

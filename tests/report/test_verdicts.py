@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from klmopd_cli.report.experiment import Experiment, Measure
-from klmopd_cli.report.verdicts import cautions, verdicts
-from klmopd_cli.spec.arms import ARMS, MAIN_ARMS, RULES
+from klmopd_cli.report.analysis.experiment import Experiment, Measure
+from klmopd_cli.report.analysis.verdicts import cautions, verdicts
+from klmopd_cli.spec.systems import ARMS, BASELINES, MAIN_ARMS
 
 LOW, HIGH = [0.100, 0.101, 0.102], [0.200, 0.202, 0.201]
 
@@ -81,7 +81,9 @@ def test_without_kl_mopd_the_arm_that_was_run_is_judged():
 def test_with_no_true_difference_any_line_claims_a_gain_at_most_5_percent_of_the_time(
     arms, seeds, monkeypatch
 ):
-    monkeypatch.setattr("klmopd_cli.report.verdicts.seeds_needed", lambda *_: None)  # for speed
+    monkeypatch.setattr(
+        "klmopd_cli.report.analysis.verdicts.seeds_needed", lambda *_: None
+    )  # for speed
     rng, trials, claims = np.random.default_rng(0), 2500, 0
     for _ in range(trials):
         luck = rng.normal(0.15, 0.002, seeds)  # what the models of one seed share
@@ -89,6 +91,6 @@ def test_with_no_true_difference_any_line_claims_a_gain_at_most_5_percent_of_the
             row: (luck + rng.normal(0, 0.001, seeds)).tolist()
             for row in (*arms, "initial", "joint-sft")
         }
-        lines = verdicts(experiment(scores | dict.fromkeys(RULES, (0.15,) * seeds)))
+        lines = verdicts(experiment(scores | dict.fromkeys(BASELINES, (0.15,) * seeds)))
         claims += any(line.outcome == "gain" for line in lines)
     assert 0.02 < claims / trials <= 0.05

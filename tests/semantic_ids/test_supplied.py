@@ -2,11 +2,11 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from klmopd_cli.data.histories import Vocabulary
 from klmopd_cli.errors import InputError
+from klmopd_cli.features.item_index import ItemIndex
 from klmopd_cli.semantic_ids.supplied import supplied_embeddings, supplied_ids
 
-VOCABULARY = Vocabulary(pa.array(["007", "7", "a", "b"]), (), np.ones(2))
+VOCABULARY = ItemIndex(pa.array(["007", "7", "a", "b"]), (), np.ones(2))
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import torch
 from torch.testing import assert_close
 
 from klmopd_cli.distill.calibration import Calibration
-from klmopd_cli.spec.arms import ARMS
+from klmopd_cli.spec.systems import ARMS
 from klmopd_cli.training.arms import DISTILLING_ARMS, Rollouts, weight_average
 from tests.tiny import chosen, plain_kl
 

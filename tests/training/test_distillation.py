@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from klmopd_cli.spec.arms import MAIN_ARMS
+from klmopd_cli.spec.systems import MAIN_ARMS
 from klmopd_cli.training.arms import DISTILLING_ARMS, Arm
 from tests import tiny
 

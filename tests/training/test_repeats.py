@@ -34,7 +34,7 @@ class Even:
 def odds_along(shop, chance, tokens):
     rows = shop.context.middle_requests[:1]  # its history is i00
     repeats = Repeats([Even(chance)] * 2, shop.context)
-    return repeats.masses(repeats.history_items(rows), tokens[None])[:, 0]
+    return repeats.masses(repeats.candidates(rows), tokens[None])[:, 0]
 
 
 @pytest.mark.parametrize(("chance", "odds"), [(1e-6, [1 / 3, 3]), (0.1, [0.2, 2.6])])

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from klmopd_cli.semantic_ids.quantiser import quantise
+from klmopd_cli.semantic_ids.quantiser import Quantiser
 from klmopd_cli.semantic_ids.two_tower import embed_items
 from klmopd_cli.spec.training import Budget
 from klmopd_cli.training.arms import DISTILLING_ARMS
@@ -30,7 +30,7 @@ LOGS = {
 )
 def test_a_trained_student_finds_every_catalogue_target_with_a_wide_beam(log, settings):
     shop, budget = tiny.shop(rows=LOGS[log], ids=(3, 32), **settings), Budget(2, 16, 0.01)
-    codes = quantise(embed_items(shop.context.past, budget, 0, QUIET), 3, 32, 0)
+    codes = Quantiser.fit(embed_items(shop.context.past, budget, 0, QUIET), 3, 32, 0).codes
     shop = shop.with_context(factory=replace(shop.factory, codes=codes))
     student, _ = pretrain(shop.context, budget, QUIET)
     shop.distill(student, DISTILLING_ARMS["smopd-style"])

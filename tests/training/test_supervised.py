@@ -3,8 +3,9 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from klmopd_cli.data.split import Role
 from klmopd_cli.models.backbones import BACKBONES
-from klmopd_cli.semantic_ids.quantiser import quantise
+from klmopd_cli.semantic_ids.quantiser import Quantiser
 from klmopd_cli.semantic_ids.two_tower import embed_items
 from klmopd_cli.spec.training import Budget
 from klmopd_cli.training.calibrate import measure_discrepancies
@@ -17,8 +18,8 @@ def test_the_windows_hold_the_rows_with_a_history_and_a_row_at_the_cut_is_the_la
     hours = [0, 0, 69, 70, 70, 89, 90]
     rows = [*(Row("a", hour, f"i{n}") for n, hour in enumerate(hours)), Row("b", 75, "i0")]
     context = tiny.shop(rows=tuple(rows)).context
-    assert context.rows(middle=False).tolist() == [2]
-    assert context.rows(middle=True).tolist() == [3, 4, 5]
+    assert context.rows(Role.PRETRAINING).tolist() == [2]
+    assert context.rows(Role.FINE_TUNING).tolist() == [3, 4, 5]
     assert context.middle_requests.tolist() == [3, 5]
 
 
@@ -64,7 +65,9 @@ def test_seven_steps_a_stop_and_thirteen_more_equal_twenty_even_with_dropout():
 def test_replacing_the_test_windows_items_changes_no_id_model_or_calibration():
     def fitted(rows):
         context = tiny.shop(rows=rows).context
-        codes = quantise(embed_items(context.past, Budget(2, 16, 0.02), 0, QUIET), 3, 4, 0)
+        codes = Quantiser.fit(
+            embed_items(context.past, Budget(2, 16, 0.02), 0, QUIET), 3, 4, 0
+        ).codes
         initial, _ = pretrain(context, Budget(2, 16, 0.01), QUIET)
         teacher = context.factory.model(initial.state_dict())
         fine_tune(teacher, context, np.array([0, 1]), Budget(2, 16, 0.01), QUIET)
@@ -76,3 +79,17 @@ def test_replacing_the_test_windows_items_changes_no_id_model_or_calibration():
         for n, row in enumerate(tiny.ROWS)
     )
     assert_close(fitted(tuple(replaced)), fitted(tiny.ROWS), rtol=0, atol=0)
+
+
+def test_the_middle_windows_later_rows_count_for_more():
+    rows = [Row("z", 0, item) for item in ("early", "late")]
+    for user in range(16):
+        target = (75, "early") if user < 8 else (85, "late")
+        rows += [Row(f"u{user:02}", 0, "same"), Row(f"u{user:02}", *target)]
+    shop = tiny.shop("tiger", False, rows=tuple(rows), ids=(2, 2))
+    model = shop.model()
+    fine_tune(model, shop.context, np.array([1, 0]), Budget(60, 16, 0.03), QUIET)
+    batch = shop.context.batcher.for_targets(np.array([1, 31]), mask_seed=None)
+    # Half of the window lies before the later rows, so each weighs 4 ** (1 / 2) as much.
+    learned = model.target_log_probs(shop.prior, batch).exp()
+    assert learned.tolist() == pytest.approx([1 / 3, 2 / 3], abs=0.04)

@@ -7,7 +7,7 @@ from klmopd_cli.ingest.init.sample import words_of
 BOUGHT = r"buys?|bought|purchase[sd]?|orders?|ordered|transactions?|conversions?|sales?"
 DONE = r"completed?|placed?|success(ful)?|confirmed|paid|finished"
 FILLER = r"product|item|ecommerce|in|app|online|event|made"
-INTEREST = r"view|click|^pv$|cart|fav|like|play|watch|wish"
+INTEREST = r"view|click|^pv$|cart|fav|like|play|watch|options"
 UNWANTED = (
     r"return|refund|cancel|remov|delet|dislike|unlike|impression|exposure|fail|error|declin|"
     r"abandon|void|reject|fraud|^$"

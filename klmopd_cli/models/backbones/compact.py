@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from klmopd_cli.batching.batch import Batch
-from klmopd_cli.data.histories import GAP_BUCKETS, MAX_EVENTS
+from klmopd_cli.features.histories import GAP_BUCKETS
+from klmopd_cli.features.item_index import MAX_EVENTS
 from klmopd_cli.models.backbones.interface import (
     EncoderOutput,
     ModelDims,
@@ -20,6 +21,10 @@ from klmopd_cli.models.kernels import attention, dropout, layer_norm, linear
 
 # The decoder's input mixes these two. The prefix leads, so that it can be matched in the history.
 SUMMARY_SCALE, PREFIX_SCALE = 0.5, 2.0
+# At the start, with copying: small enough that the popularity prior decides the logits.
+QUIET_CODE_STD, QUIET_HEAD_STD = 0.2, 0.01
+# At the start, without: large enough that a matching row stands out, and that its token is copied.
+MATCH_GAIN, COPY_GAIN, HEAD_GAIN = 1.5, 2, 1.2
 
 
 class Layer(nn.Module):
@@ -67,9 +72,9 @@ class Compact(nn.Module):
             nn.Linear(dims.width, dims.vocabulary) for _ in range(dims.levels)
         )
         if dims.copy_history:  # the pointer looks up the history, so start from popularity
-            nn.init.normal_(self.codes, std=0.2)
+            nn.init.normal_(self.codes, std=QUIET_CODE_STD)
             for parameter in self.heads.parameters():
-                nn.init.normal_(parameter, std=0.01)
+                nn.init.normal_(parameter, std=QUIET_HEAD_STD)
         else:
             self._start_as_a_lookup()
         # Each head discounts older rows at its own rate. With no absolute positions, a history
@@ -85,12 +90,13 @@ class Compact(nn.Module):
         """
         dims = self.dims
         pairs = self.keys_and_values.weight.view(dims.decoder_layers, 2, -1, dims.width)
-        for layer, (keys, values) in zip(self.decoder.children(), pairs, strict=True):
-            assert isinstance(layer, Layer)
-            layer.project.weight.copy_(nn.init.orthogonal_(keys, gain=1.5))
-            layer.merge.weight.copy_(nn.init.orthogonal_(values).T * 2)
+        for layer, (keys, values) in zip(self.decoder, pairs, strict=True):
+            layer.get_parameter("project.weight").copy_(nn.init.orthogonal_(keys, MATCH_GAIN))
+            layer.get_parameter("merge.weight").copy_(nn.init.orthogonal_(values).T * COPY_GAIN)
         for head, codes in zip(self.heads, self.codes.split(dims.vocabulary), strict=False):
-            head.load_state_dict({"weight": codes * 1.2 / dims.width**0.5, "bias": codes[:, 0] * 0})
+            head.load_state_dict(
+                {"weight": codes * HEAD_GAIN / dims.width**0.5, "bias": torch.zeros(len(codes))}
+            )
 
     def _recency_bias(self, age: Tensor, visible: Tensor) -> Tensor:
         return torch.where(visible, -age.float(), -torch.inf)[:, None] * self.slopes

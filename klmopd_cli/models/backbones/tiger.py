@@ -145,7 +145,9 @@ class Tiger(nn.Module):
     def _position_bias(self, length: int) -> Tensor:
         """`[head, query, key]`. It is relative, so it suits a history anywhere in a sequence."""
         offset = torch.arange(1 - length, length, device=self.start.device)  # key - query
-        bucket = distance_bucket(offset.abs(), BUCKETS // 2) + (offset > 0) * (BUCKETS // 2)
+        bucket = distance_bucket(offset.abs(), BUCKETS // 2) + torch.where(
+            offset > 0, BUCKETS // 2, 0
+        )
         by_offset = functional.embedding(bucket, self.encoder_bias).T.contiguous()
         return by_offset.unfold(1, length, 1).flip(1).contiguous()
 

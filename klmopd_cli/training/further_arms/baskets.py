@@ -8,7 +8,8 @@ from torch import Tensor
 
 from klmopd_cli.batching.padding import power_of_two, repeat_to, zeros_to
 from klmopd_cli.data.ragged import run_heads, spread
-from klmopd_cli.data.statistics import capped
+from klmopd_cli.data.split import Role
+from klmopd_cli.features.item_statistics import capped
 from klmopd_cli.training.context import TrainContext
 
 
@@ -27,7 +28,7 @@ class Baskets:
     """The rows of each of `TrainContext.middle_requests`."""
 
     def __init__(self, context: TrainContext) -> None:
-        rows, self._padded = context.rows(middle=True), context.batcher.padded
+        rows, self._padded = context.rows(Role.FINE_TUNING), context.batcher.padded
         self._item = context.past.item[rows]
         weight = np.stack([capped(column) for column in context.past.log.weight[rows].T])
         self._starts = np.flatnonzero(run_heads(context.past.history_end(rows)))

@@ -16,13 +16,15 @@ from torch import Tensor, nn
 from klmopd_cli.batching.padding import power_of_two, zeros_to
 from klmopd_cli.data.ragged import pieces
 from klmopd_cli.data.randomness import random_stream
-from klmopd_cli.data.slots import describe_own, own_items
-from klmopd_cli.data.statistics import capped
+from klmopd_cli.data.split import Role
 from klmopd_cli.engine import distributed
 from klmopd_cli.engine.checkpoints import Checkpointer
 from klmopd_cli.engine.learner import Gradient, Learner, adam, differentiate
 from klmopd_cli.engine.loop import optimise
 from klmopd_cli.engine.transfer import to_device
+from klmopd_cli.features.candidates import history_items
+from klmopd_cli.features.item_statistics import capped
+from klmopd_cli.features.pointer_features import HISTORY_FEATURES, HistoryView, describe
 from klmopd_cli.models.given_ids import ItemsUnderPrefixes
 from klmopd_cli.models.recommender import FLOOR, Recommender
 from klmopd_cli.training.context import TrainContext
@@ -33,7 +35,7 @@ HEAD_LEARNING_RATE = 0.15  # the fit is convex, and every step sees all rows
 START_LOG_ODDS = -4.0
 
 
-class HistoryItems(NamedTuple):
+class RepeatCandidates(NamedTuple):
     request: Tensor  # [item]
     item: Tensor  # [item]
     features: Tensor  # [item, feature]
@@ -48,26 +50,29 @@ class Repeats:
         with distributed.alone():
             self._heads = [self._fit(teacher, index) for index, teacher in enumerate(teachers)]
 
-    def history_items(self, rows: np.ndarray) -> HistoryItems:
+    def candidates(self, rows: np.ndarray) -> RepeatCandidates:
         """The newest catalogue items of each row's history, on the host."""
         past, ends = self._context.past, self._context.past.history_end(rows)
-        own = own_items(past, ends, self._context.factory.spec.max_history)
+        own = history_items(past, ends, self._context.factory.spec.max_history)
         item = past.item[own.row].astype(np.int64)
-        known = item < len(past.vocabulary)
-        columns = (own.request, item, describe_own(past, ends, own), known)
+        known = item < len(past.item_index)
+        features = describe(HISTORY_FEATURES, HistoryView(past, ends, own), len(item))
+        columns = (own.request, item, features, known)
         size = int(known.sum())
         if self._context.batcher.padded:
             size = power_of_two(size)
-        return HistoryItems(*(zeros_to(torch.from_numpy(each[known]), size) for each in columns))
+        return RepeatCandidates(
+            *(zeros_to(torch.from_numpy(each[known]), size) for each in columns)
+        )
 
-    def masses(self, items: HistoryItems, tokens: Tensor) -> Tensor:
+    def masses(self, items: RepeatCandidates, tokens: Tensor) -> Tensor:
         """`[teacher, request, level, token]`: the odds under each prefix of `tokens`."""
         under = ItemsUnderPrefixes(self._context.factory.prior.trie, tokens, *items[:2])
         return torch.stack([under.sum(_odds(head, items)) for head in self._heads])
 
     def _fit(self, teacher: Recommender, objective: int) -> nn.Module:
         context, device = self._context, self._context.device
-        rows, weights = context.rows(middle=True), context.past.log.weight[:, objective]
+        rows, weights = context.rows(Role.FINE_TUNING), context.past.log.weight[:, objective]
         stream = random_stream(context.seed, "repeats", objective)
         rows = np.sort(stream.permutation(rows[weights[rows] > 0])[:HEAD_ROWS])
         batcher, taught, reachable = replace(context.batcher, padded=False), [], []
@@ -78,7 +83,7 @@ class Repeats:
                 reachable.append(batch.reachable)
         weight = capped(weights[rows])
         share = torch.from_numpy(weight / weight.sum()).float().to(device) * torch.cat(reachable)
-        items = to_device(self.history_items(rows), device)
+        items = to_device(self.candidates(rows), device)
         chance = torch.cat(taught) + FLOOR[torch.float32]
         target = torch.from_numpy(context.past.item[rows]).to(device)
         is_target = items.item == target[items.request]
@@ -98,5 +103,5 @@ class Repeats:
         return head.requires_grad_(False)
 
 
-def _odds(head: nn.Module, items: HistoryItems) -> Tensor:
+def _odds(head: nn.Module, items: RepeatCandidates) -> Tensor:
     return head(items.features)[:, 0].exp() * items.valid

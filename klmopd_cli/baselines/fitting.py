@@ -1,0 +1,30 @@
+"""What a baseline may learn from, and how one is found by its name."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from importlib import import_module
+
+import numpy as np
+
+from klmopd_cli.evaluation.ranker import Ranker
+from klmopd_cli.features.histories import Histories
+from klmopd_cli.features.item_statistics import ItemStatistics
+
+
+@dataclass(frozen=True)
+class TrainingRows:
+    """All that the arms may read, and no more."""
+
+    past: Histories  # the rows before the test window
+    role: np.ndarray  # [row] a `Role`
+    statistics: ItemStatistics
+    importance: np.ndarray  # [objective] sums to 1
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """Rows by item, numbered as in `past.item`."""
+        return np.bincount(self.past.item, minlength=self.past.item_span)
+
+
+def fit_baseline(name: str, rows: TrainingRows) -> Ranker:
+    return import_module(f"klmopd_cli.baselines.{name.replace('-', '_')}").fit(rows)

@@ -1,0 +1,1 @@
+"""The study's stages in order, for each seed. `run_seed.py` is the list."""

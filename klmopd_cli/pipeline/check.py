@@ -1,0 +1,60 @@
+"""What `check` shows: the data, the resolved settings, and the work that they imply. No torch."""
+
+import json
+from collections.abc import Iterator, Mapping
+
+from klmopd_cli.data.facts import Fact, describe
+from klmopd_cli.data.log import Log
+from klmopd_cli.data.log_warnings import log_warnings
+from klmopd_cli.ingest.files import find_files
+from klmopd_cli.ingest.log_reader import source_files
+from klmopd_cli.pipeline.dataset import Dataset
+from klmopd_cli.spec.data import DataSpec
+from klmopd_cli.spec.experiment import Spec
+from klmopd_cli.spec.keys import dotted
+from klmopd_cli.spec.sizing import arm_settings, teacher_budget
+from klmopd_cli.text import printable
+
+
+def preview(spec: Spec, log: Log, left_out: Mapping[str, int]) -> tuple[list[Fact], list[str]]:
+    """The facts, and the warnings that they call for."""
+    dataset = Dataset(spec, log)
+    notes = dataset.supplied.notes if dataset.supplied else []
+    facts = [
+        *describe(dataset.split, left_out, spec),
+        *_files(spec.data),
+        *((f"tokenizer note {number}", f"the file {note}") for number, note in enumerate(notes, 1)),
+        *_settings(dataset.spec),
+        *((f"passes: {stage}", round(passes, 2)) for stage, passes in _passes(dataset)),
+    ]
+    return facts, log_warnings(dataset.split, left_out, spec)
+
+
+def _files(data: DataSpec) -> Iterator[Fact]:
+    found = [file for each in data.sources if each.path for file in find_files(each.path).values()]
+    if len(found) > 1:
+        read = {*source_files(data)}
+        yield "files read", len(read)
+        if others := [file.name for file in found if file not in read]:
+            yield "files passed over: other tables, and copies", printable(", ".join(others))[:300]
+
+
+def _settings(spec: Spec) -> Iterator[Fact]:
+    for key, value in dotted(spec.model_dump(mode="json", exclude={"data", "objectives"})).items():
+        if value is not None:
+            yield key, json.dumps(value) if isinstance(value, bool | list) else value
+
+
+def _passes(dataset: Dataset) -> Iterator[tuple[str, float]]:
+    """How often each stage will go through its rows or requests."""
+    spec, sizes = dataset.spec, dataset.sizes
+    if budget := spec.tokenizer.budget:
+        rows = sizes.pretraining_rows + sizes.middle_rows
+        yield "tokenizer", budget.requests / rows
+    yield "pretrain", spec.pretrain.budget.requests / sizes.pretraining_rows
+    for name, rows in zip(spec.objectives, sizes.objective_rows, strict=True):
+        yield f"teacher-{name}", teacher_budget(spec, rows).requests / rows
+    yield "calibration", spec.calibration.requests / sizes.middle_requests
+    yield "distill", spec.distill.budget.requests / sizes.middle_requests
+    for arm in spec.arms:
+        yield f"distill {arm}", arm_settings(spec, arm).budget.requests / sizes.middle_requests

@@ -1,0 +1,48 @@
+"""The stages that all seeds share: reading the log, and measuring its items."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+from klmopd_cli.engine.checkpoints import Checkpointer
+from klmopd_cli.errors import InputError
+from klmopd_cli.features.item_statistics import measure_items
+from klmopd_cli.ingest.log_reader import read_log, source_files
+from klmopd_cli.pipeline.dataset import Dataset
+from klmopd_cli.spec.experiment import Spec
+from klmopd_cli.store.files import flatten
+from klmopd_cli.store.stage_store import Output, Stage, Store, Stored
+
+
+def stored_log(spec: Spec, store: Store) -> Stored:
+    def contents() -> list[list[str]]:
+        return [[file.name, _file_digest(file)] for file in source_files(spec.data)]
+
+    def compute(_: Checkpointer) -> Output:
+        log, left_out = read_log(spec.data, spec.objectives)
+        if contents() != before:
+            raise InputError(f"{spec.data.label} changed while it was read; use a finished copy")
+        return flatten(log, "log"), {"left_out": left_out, "requests": len(log)}
+
+    before = contents()
+    elsewhere: Any = {"path": True, "split": True, "min_item_count": True}
+    form = spec.data.model_dump(mode="json", exclude=elsewhere | {"files": {"__all__": {"path"}}})
+    selections = [[each.events, each.weight] for each in spec.objectives.values()]
+    stage = Stage("read", [before, form, selections], f"reading {spec.data.label}")
+    return store.get(stage, compute, shared=False)
+
+
+def stored_statistics(dataset: Dataset, store: Store) -> Stored:
+    with_neighbours = bool(dataset.spec.model.suggestions)
+
+    def compute(_: Checkpointer) -> Output:
+        measured = flatten(measure_items(dataset.past, with_neighbours), "statistics")
+        return measured | flatten(dataset.item_index, "vocabulary"), {}
+
+    stage = Stage("statistics", [dataset.past_digest, with_neighbours], "item statistics")
+    return store.get(stage, compute, shared=False)
+
+
+def _file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

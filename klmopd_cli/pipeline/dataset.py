@@ -1,0 +1,117 @@
+"""A spec and its log, ready for a study: split, with every default settled. No torch."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from klmopd_cli.data.log import Log
+from klmopd_cli.data.ragged import run_heads
+from klmopd_cli.data.split import Role, Split, split_log
+from klmopd_cli.errors import InputError
+from klmopd_cli.evaluation.eval_set import EvalSet
+from klmopd_cli.features.histories import Histories
+from klmopd_cli.features.item_index import ItemIndex
+from klmopd_cli.semantic_ids.supplied import supplied_embeddings, supplied_ids
+from klmopd_cli.spec.experiment import Spec, experiment_name
+from klmopd_cli.spec.sizing import Sizes, resolve
+from klmopd_cli.store.files import digest_of, flatten
+from klmopd_cli.store.versions import STAGE_VERSIONS
+
+
+class Dataset:
+    """What all seeds share. With `final`, all rows are for training, and nothing is scored."""
+
+    def __init__(self, spec: Spec, log: Log, final: bool = False) -> None:
+        self.name, self.final = experiment_name(spec, final), final
+        self.split = split_log(log, spec, final)
+        self.cuts = self.split.cuts
+        self.item_index = ItemIndex.of(self.split)
+        self.supplied, supplied_shape = None, None
+        if spec.tokenizer.ids:
+            self.supplied = supplied_ids(spec.tokenizer.ids, self.item_index)
+            supplied_shape = self.supplied.table.shape[1], int(self.supplied.table.max()) + 1
+        elif spec.tokenizer.embeddings:
+            self.supplied = supplied_embeddings(spec.tokenizer.embeddings, self.item_index)
+        self.sizes = _sizes(self.split, len(self.item_index), supplied_shape)
+        self.spec = resolve(spec, self.sizes)
+        importance = np.array([objective.importance for objective in spec.objectives.values()])
+        self.importance = importance / importance.sum()
+
+    def release_log(self) -> None:
+        """Keeps the training rows and the scored users' rows, and frees the rest."""
+        _ = self.fingerprint, self.facts, self.past, self.past_role
+        del self.split
+
+    @cached_property
+    def past(self) -> Histories:
+        return Histories(self.split.past, self.item_index)
+
+    @cached_property
+    def past_role(self) -> np.ndarray:
+        return self.split.role[self.split.is_training]
+
+    @cached_property
+    def eval_set(self) -> EvalSet | None:
+        if self.final:
+            return None
+        limit = self.spec.evaluation.max_requests
+        eval_set = EvalSet.of(self.split, self.item_index, limit)
+        for name, weight in zip(self.spec.objectives, eval_set.weight.T, strict=True):
+            if not weight.any():
+                raise InputError(
+                    f"objectives.{name} has no rows among the {limit:,} requests sampled for "
+                    "scoring; raise evaluation.max_requests"
+                )
+        return eval_set
+
+    @cached_property
+    def facts(self) -> dict[str, Any]:
+        """Its `digest` stands for the scored rows and their histories."""
+        scored, log = self.eval_set, self.split.log
+        return {
+            "label": self.spec.data.label,
+            "simulated": self.spec.data.is_simulated,
+            "digest": digest_of([scored.histories.log.digest(), scored.rows] if scored else None),
+            "rows": len(log),
+            "users": len(log.user_ids),
+            "catalogue": len(self.item_index),
+            "scored_rows": len(scored.rows) if scored else 0,
+            "requests": len(scored.ends) if scored else 0,
+        }
+
+    @cached_property
+    def past_digest(self) -> str:
+        """Stands for all that training may see."""
+        return digest_of(self.split.past.digest(), flatten(self.item_index, "vocabulary"))
+
+    @cached_property
+    def tokenizer(self) -> dict[str, Any]:
+        """Its settings, with a supplied file's content in place of the path."""
+        settings = self.spec.tokenizer.model_dump(exclude={"ids", "embeddings"})
+        return settings | {"supplied": digest_of(self.supplied.table) if self.supplied else None}
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return self.fingerprint_under(self.spec, STAGE_VERSIONS)
+
+    def fingerprint_under(self, spec: Spec, versions: dict[str, int]) -> str:
+        """Stands for the data and settings. Where the files lie, and their form, do not count."""
+        settings = spec.model_dump(mode="json", exclude={"name", "seeds", "data", "tokenizer"})
+        settings["objectives"] = {name: each.importance for name, each in spec.objectives.items()}
+        data = [self.split.log.digest(), *self.cuts]
+        # The rows stand for the reader: a new one that reads the same rows changes no result.
+        versions = versions | {"read": 1}
+        return digest_of(versions, data, self.past_digest, self.tokenizer, settings)[:16]
+
+
+def _sizes(split: Split, catalogue: int, supplied_ids: tuple[int, int] | None) -> Sizes:
+    log, middle = split.log, split.targets(Role.FINE_TUNING)
+    return Sizes(
+        catalogue=catalogue,
+        pretraining_rows=int(np.count_nonzero(split.targets(Role.PRETRAINING))),
+        middle_rows=int(np.count_nonzero(middle)),
+        middle_requests=int(np.count_nonzero(run_heads(log.user[middle], log.time[middle]))),
+        objective_rows=tuple(int(np.count_nonzero(weight[middle])) for weight in log.weight.T),
+        supplied_ids=supplied_ids,
+    )

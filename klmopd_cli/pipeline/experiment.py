@@ -1,0 +1,75 @@
+"""Runs an experiment from Python. The commands `calibrate`, `train` and `ablate` come here too."""
+
+import difflib
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from klmopd_cli.errors import InputError
+from klmopd_cli.progress import Progress
+from klmopd_cli.spec.loading import load_spec
+from klmopd_cli.spec.systems import ARMS, is_reference
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+StrPath = str | os.PathLike[str]
+
+
+def run_experiment(
+    spec: StrPath | None = None,
+    *,
+    arms: Sequence[str] = ("kl-mopd",),
+    seeds: int | Iterable[int] | None = None,
+    overrides: Sequence[str] = (),
+    final: bool = False,
+    export: StrPath | None = None,
+    force: bool = False,
+    device: str = "auto",
+    jobs: int | None = 1,
+    out: StrPath = "results",
+    rebuild_models: bool = True,
+    progress: Progress | None = None,
+) -> "pd.DataFrame":
+    """The rows of `metrics.csv` for these arms and seeds, and for their reference systems.
+
+    The arguments are those of `klmopd train`, and bad ones raise a `ValueError`. `seeds` is a count
+    or the seeds themselves. With no arms, it stops after the calibration. `attrs["folder"]` of the
+    result is the experiment's folder, or None in all but the first process of `torchrun`.
+    """
+    if isinstance(arms, str) or isinstance(overrides, str):
+        raise InputError("`arms` and `overrides` are lists, as in arms=['kl-mopd']")
+    arms = list(dict.fromkeys(arms))
+    for arm in arms:
+        if is_reference(arm) and ".py:" not in arm:
+            raise InputError(f"--arm {arm}: that is a reference row, scored beside every arm")
+        check_arm(arm)
+    loaded = load_spec(None if spec is None else os.fspath(spec), overrides)
+    if seeds is None:
+        seeds = 1 if final or export else loaded.seeds
+    chosen = sorted(set(range(seeds) if isinstance(seeds, int) else map(int, seeds)))
+    if not chosen or chosen[0] < 0 or (jobs is not None and jobs < 1):
+        raise InputError("give at least one seed and one job, and no negative seed")
+    if force and not export:
+        raise InputError("--force goes with --export DIR")
+    if export and len(chosen) * len(arms) != 1:
+        raise InputError("--export writes one model; give one --arm and one --seed")
+
+    # Importing PyTorch takes seconds, so all that can be refused without it comes first.
+    from klmopd_cli.pipeline.study import Request, run_study
+    from klmopd_cli.serving.exports import Destination
+
+    destination = Destination(Path(export), force) if export else None
+    request = Request(arms, chosen, final, destination, device, jobs, Path(out), rebuild_models)
+    return run_study(loaded, request, progress or Progress())
+
+
+def check_arm(arm: str) -> None:
+    if arm in ARMS or ".py:" in arm:
+        return
+    guess = "".join(f" Did you mean {near}?" for near in difflib.get_close_matches(arm, ARMS, 1))
+    raise InputError(
+        f"--arm {arm}: no such arm.{guess} The arms are {', '.join(ARMS)}, "
+        "or your own as file.py:function"
+    )

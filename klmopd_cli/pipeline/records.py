@@ -1,0 +1,131 @@
+"""Turns stage outputs into records: the unchanging files that the CSV files are made from."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from klmopd_cli.evaluation.eval_set import EvalSet
+from klmopd_cli.evaluation.metrics import group_rows, metric_rows, weighted_means
+from klmopd_cli.pipeline.stages import SharedStages, Stages
+from klmopd_cli.results.folder import Record
+from klmopd_cli.results.schema import SHARED_STAGES
+from klmopd_cli.spec.experiment import Spec
+from klmopd_cli.spec.systems import is_student
+from klmopd_cli.store.stage_store import Stored
+from klmopd_cli.training.distillation import kl_quantities, kl_values
+
+
+def lineage(stages: Stages, shared: SharedStages) -> dict[str, str]:
+    """The contents that a seed's rows must have in common to be compared."""
+    parts = {"ids": stages.ids, "initial": shared.initial, SHARED_STAGES: shared.discrepancies}
+    return {part: stored.digest for part, stored in (parts | shared.teachers).items()}
+
+
+def shared_record(stages: Stages, shared: SharedStages) -> Record:
+    calibration = shared.calibration
+    trained = [("pretrain", "initial", shared.initial)]
+    trained += [("teacher", name, teacher) for name, teacher in shared.teachers.items()]
+    tokenizing = stages.ids.facts["seconds"] + stages.statistics.facts["seconds"]
+    cells = list(np.ndindex(*calibration.weights.shape))
+    codes, size = stages.ids.arrays["codes"], stages.spec.tokenizer.codebook_size
+    usage = [np.bincount(column) for column in codes.T]
+    tables = {
+        "calibration": [
+            [
+                stages.objectives[teacher],
+                position + 1,
+                float(calibration.discrepancy[teacher, position]),
+                float(calibration.weights[teacher, position]),
+                int(calibration.prefixes[position]),
+            ]
+            for teacher, position in cells
+        ],
+        "timings": [
+            _timing("read", "", stages.reading),
+            ["tokenize", "", tokenizing, stages.ids.facts["requests"]],
+            *(_timing(*each) for each in trained),
+            _timing("calibrate", "", shared.discrepancies),
+        ],
+        "curves": [point for each in trained for point in _curve(*each)],
+        "code_usage": [
+            [position, int(np.count_nonzero(counts)), size, float(counts.max() / len(codes))]
+            for position, counts in enumerate(usage, 1)
+        ],
+    }
+    used = [stages.reading, stages.statistics, stages.ids, shared.discrepancies]
+    return {
+        "row": SHARED_STAGES,
+        "lineage": lineage(stages, shared),
+        "files": [stored.file for stored in (*used, *(each[2] for each in trained))],
+        "standard_errors": [float(calibration.standard_error[cell]) for cell in cells],
+        "tables": tables,
+    }
+
+
+def model_record(
+    stages: Stages,
+    shared: SharedStages,
+    system: str,
+    version: str | None,
+    model: Stored,
+    ranks: Stored | None,
+    final_kl: Stored | None,
+) -> Record:
+    """A final study has no ranks, and only students have a final KL."""
+    dataset = stages.dataset
+    parts = {"statistics": stages.statistics, "ids": stages.ids, "weights": model}
+    tables: dict[str, list[Any]] = {
+        "timings": [_timing("distill", system, model)] if is_student(system) else [],
+        "curves": _curve("distill", system, model) if is_student(system) else [],
+    }
+    files = [stored.file for stored in parts.values()]
+    if dataset.eval_set and ranks:
+        rank, *survived = ranks.arrays["table"].T
+        final = {
+            f"prefix_recall/{position}": weighted_means(column, dataset.eval_set.weight)
+            @ dataset.importance
+            for position, column in enumerate(survived, 1)
+        }
+        files.append(ranks.file)
+        if final_kl:
+            count, total, _ = torch.from_numpy(final_kl.arrays["sums"])
+            names = kl_quantities(stages.objectives, total.shape[1])
+            final |= zip(names, kl_values(total / count), strict=True)
+            files.append(final_kl.file)
+        tables["timings"].append(_timing("evaluate", system, ranks))
+        tables["curves"] += [["evaluate", system, 0, name, float(final[name])] for name in final]
+        tables |= _scores(dataset.spec, dataset.eval_set, system, rank)
+    return {
+        "row": system,
+        "version": version,
+        "lineage": lineage(stages, shared) | {system + (version or ""): model.digest},
+        "model": {part: [stored.file, stored.digest] for part, stored in parts.items()},
+        "files": files,
+        "tables": tables,
+    }
+
+
+def baseline_record(spec: Spec, eval_set: EvalSet, name: str, lists: np.ndarray) -> Record:
+    tables = _scores(spec, eval_set, name, eval_set.ranks_in(lists))
+    return {"row": name, "lineage": {}, "files": [], "tables": tables}
+
+
+def _scores(spec: Spec, eval_set: EvalSet, system: str, rank: np.ndarray) -> dict[str, list[Any]]:
+    cutoffs = spec.evaluation.cutoffs
+    importance = {name: each.importance for name, each in spec.objectives.items()}
+    user = eval_set.histories.log.user[eval_set.rows]
+    metrics = metric_rows(rank, eval_set.weight, eval_set.is_new, importance, cutoffs)
+    groups = group_rows(rank, eval_set.weight, user, list(importance), max(cutoffs))
+    return {
+        "metrics": [[system, *cells] for cells in metrics],
+        "user_groups": [[system, *cells] for cells in groups],
+    }
+
+
+def _timing(stage: str, system: str, stored: Stored) -> list[Any]:
+    return [stage, system, stored.facts["seconds"], stored.facts["requests"]]
+
+
+def _curve(stage: str, system: str, stored: Stored) -> list[Any]:
+    return [[stage, system, *point] for point in stored.facts["curve"]]

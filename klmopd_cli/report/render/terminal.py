@@ -1,0 +1,72 @@
+"""A report for the terminal. Every string becomes `Text`, so rich reads no markup in it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from rich import box
+from rich.console import Console, ConsoleOptions, JustifyMethod, RenderableType, RenderResult
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from klmopd_cli.report.analysis.experiment import Experiment
+from klmopd_cli.report.analysis.view import View
+from klmopd_cli.report.content.tables import summary_blocks
+from klmopd_cli.report.document import Best, Block, Heading, Table, Verdict
+from klmopd_cli.text import printable
+
+COLOURS = {"gain": "green", "loss": "red", "behind": "yellow", "open": ""}
+
+
+def summary(experiment: Experiment) -> RenderableType:
+    return Screen(summary_blocks(View(experiment)))
+
+
+@dataclass(frozen=True)
+class Screen:
+    """Laid out when it is printed, since only then is the width known."""
+
+    blocks: list[Block]
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        for i, block in enumerate(self.blocks):
+            runs_on = isinstance(block, Verdict | str) and type(block) is type(self.blocks[i - 1])
+            if i and not runs_on:
+                yield Text()
+            yield from _render(block, console, options.max_width)
+
+
+def _render(block: Block, console: Console, width: int) -> Iterator[RenderableType]:
+    match block:
+        case Heading():
+            yield _text(block.title, "bold underline")
+            yield _text(block.context)
+        case Table():
+            for number, part in enumerate(block.split(width)):
+                yield Text("\n" if number else "") + _text(part.title, "bold")
+                yield _table(part)
+            yield _text(block.caption, "dim")
+        case Verdict():
+            line = Text.assemble(
+                _text(block.question, "bold"), " ", _text(block.answer, COLOURS[block.outcome])
+            )
+            for number, piece in enumerate(line.wrap(console, max(1, width - 2))):
+                piece.rstrip()
+                yield Text("  " if number else "") + piece
+        case str():
+            yield _text(block, "yellow")
+
+
+def _table(table: Table) -> RichTable:
+    grid = RichTable(box=box.HORIZONTALS, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    for i, (name, width) in enumerate(zip(table.header, table.widths(), strict=True)):
+        side: JustifyMethod = "left" if i < table.labels else "right"
+        grid.add_column(_text(name), justify=side, max_width=width, overflow="fold")
+    for group in table.groups:
+        for row in group:
+            grid.add_row(*(_text(cell, "bold" if isinstance(cell, Best) else "") for cell in row))
+        grid.add_section()
+    return grid
+
+
+def _text(text: str, style: str = "") -> Text:
+    return Text(printable(text), style)

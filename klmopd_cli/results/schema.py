@@ -1,0 +1,14 @@
+"""The names inside an experiment's folder, and the columns of its tables."""
+
+MANIFEST = "experiment.json"
+RECORDS = "records"
+SHARED_STAGES = "calibration"  # the record of a seed's stages up to the calibration
+
+COLUMNS = {
+    "metrics": ["seed", "arm", "objective", "metric", "k", "value"],
+    "calibration": ["seed", "teacher", "position", "discrepancy", "weight", "prefixes"],
+    "timings": ["seed", "stage", "arm", "seconds", "requests"],
+    "curves": ["seed", "stage", "arm", "step", "quantity", "value"],
+    "user_groups": ["seed", "arm", "objective", "group", "hits", "weight"],
+    "code_usage": ["seed", "position", "codes_used", "codebook_size", "largest_share"],
+}

@@ -1,1 +1,0 @@
-"""The stages in order, and the store of their outputs and results."""

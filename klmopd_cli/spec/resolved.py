@@ -1,0 +1,52 @@
+"""A spec whose defaults have all been filled in, by `sizing.resolve`."""
+
+from klmopd_cli.spec.experiment import Spec
+from klmopd_cli.spec.training import ArmSpec, Budget, ModelSpec, Stage, TeachersSpec, TokenizerSpec
+
+
+class ResolvedStage(Stage):
+    steps: int
+    batch_size: int
+    learning_rate: float
+
+    @property
+    def budget(self) -> Budget:
+        return Budget(self.steps, self.batch_size, self.learning_rate)
+
+
+class ResolvedTeachers(ResolvedStage, TeachersSpec):
+    pass
+
+
+class ResolvedArm(ResolvedStage, ArmSpec):
+    pass
+
+
+class ResolvedTokenizer(TokenizerSpec):
+    levels: int
+    codebook_size: int
+
+    @property
+    def budget(self) -> Budget | None:
+        """Of the two-tower model, which is not trained if embeddings or IDs are supplied."""
+        if self.steps is None or self.batch_size is None or self.learning_rate is None:
+            return None
+        return Budget(self.steps, self.batch_size, self.learning_rate)
+
+
+class ResolvedModel(ModelSpec):
+    width: int
+    encoder_layers: int
+    decoder_layers: int
+    heads: int
+    head_size: int
+    feed_forward: int
+    dropout: float
+
+
+class ResolvedSpec(Spec):
+    tokenizer: ResolvedTokenizer
+    model: ResolvedModel
+    pretrain: ResolvedStage
+    teachers: ResolvedTeachers
+    distill: ResolvedStage
