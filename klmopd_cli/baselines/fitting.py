@@ -19,6 +19,9 @@ class TrainingRows:
     role: np.ndarray  # [row] a `Role`
     statistics: ItemStatistics
     importance: np.ndarray  # [objective] sums to 1
+    cutoff: int  # of the primary metric, for choosing settings
+    exclude_seen: bool  # as in scoring
+    seed: int  # 0 for a baseline that does not depend on it
 
     @cached_property
     def counts(self) -> np.ndarray:

@@ -1,10 +1,11 @@
 """Lists of a user's own items, filled up with popular ones."""
 
+from typing import Literal
+
 import numpy as np
 import pyarrow.compute as pc
 
 from klmopd_cli.baselines.fitting import TrainingRows
-from klmopd_cli.baselines.popular import Popular
 from klmopd_cli.data.ragged import rank_in_run, run_heads, spread, stable_order
 from klmopd_cli.features.histories import Histories
 
@@ -12,21 +13,30 @@ CHUNK_ROWS = 2_000_000  # of histories and lists together, to bound the memory
 
 
 class FromHistory:
-    """By the newest row, or first by the number of rows. Ties go to the more popular item."""
+    """With no order, the user's own items get no priority. Ties go to the more popular item."""
 
-    def __init__(self, rows: TrainingRows, by_frequency: bool) -> None:
-        self._popular, self._by_frequency = Popular(rows).items, by_frequency
+    def __init__(self, rows: TrainingRows, order: Literal["recency", "frequency"] | None) -> None:
+        # Items are numbered in the order of their IDs, so a stable sort breaks ties by ID.
+        self._popular = np.argsort(-rows.counts[: len(rows.past.item_index)], kind="stable")
+        self._order = order
         self._item_ids, self._counts = rows.past.log.item_ids, rows.past.log.item_counts()
 
-    def top_k(self, histories: Histories, ends: np.ndarray, k: int) -> np.ndarray:
+    def top_k(
+        self, histories: Histories, ends: np.ndarray, k: int, exclude_seen: bool
+    ) -> np.ndarray:
+        if self._order is None and not exclude_seen:
+            top = np.pad(self._popular[:k], (0, max(k - len(self._popular), 0)), constant_values=-1)
+            return np.tile(top, (len(ends), 1))
         in_past = pc.index_in(histories.log.item_ids, value_set=self._item_ids)
         counts = np.append(self._counts, 0)[in_past.fill_null(-1).to_numpy()]
         sizes = ends - histories.user_start(ends - 1) + k
         chunks = np.split(ends, np.flatnonzero(run_heads(np.cumsum(sizes) // CHUNK_ROWS))[1:])
-        return np.concatenate([self._lists(histories, chunk, k, counts) for chunk in chunks])
+        return np.concatenate(
+            [self._lists(histories, chunk, k, exclude_seen, counts) for chunk in chunks]
+        )
 
     def _lists(
-        self, histories: Histories, ends: np.ndarray, k: int, counts: np.ndarray
+        self, histories: Histories, ends: np.ndarray, k: int, exclude_seen: bool, counts: np.ndarray
     ) -> np.ndarray:
         log, starts = histories.log, histories.user_start(ends - 1)
         request, rows = spread(starts, ends - starts)
@@ -35,16 +45,18 @@ class FromHistory:
         last = np.flatnonzero(np.roll(run_heads(keys[order]), -1))  # of each request and item
         request, rows = request[order[last]], rows[order[last]]
         priorities = [-counts[log.item[rows]], -log.time[rows]]  # the last decides first
-        if self._by_frequency:
+        if self._order == "frequency":
             priorities.append(-np.diff(last, prepend=-1))
         listed = np.lexsort([*priorities, request])
         request, item = request[listed], histories.item[rows[listed]]
 
-        # At most the user's own items are passed over, so the first k popular ones are enough.
-        popular = self._popular[:k]
-        filler_request = np.repeat(np.arange(len(ends)), len(popular))
-        filler, span = np.tile(popular, len(ends)), histories.item_span
+        # Only a user's own items are passed over, so so many more popular ones are enough.
+        lengths = np.minimum(k + np.bincount(request), len(self._popular))
+        filler_request, place = spread(np.zeros_like(ends), lengths)
+        filler, span = self._popular[place], histories.item_span
         is_new = ~np.isin(filler_request * span + filler, request * span + item)
+        if exclude_seen:
+            request, item = request[:0], item[:0]
         request = np.concatenate([request, filler_request[is_new]])
         order = stable_order(request)
         request, item = request[order], np.concatenate([item, filler[is_new]])[order]

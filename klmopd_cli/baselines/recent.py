@@ -5,4 +5,4 @@ from klmopd_cli.baselines.history import FromHistory
 
 
 def fit(rows: TrainingRows) -> FromHistory:
-    return FromHistory(rows, by_frequency=False)
+    return FromHistory(rows, order="recency")

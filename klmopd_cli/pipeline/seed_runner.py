@@ -102,9 +102,9 @@ class SeedRunner:
                 self.dataset,
                 restore(ItemStatistics, statistics.arrays, "statistics"),
             )
-            rows = TrainingRows(dataset.past, dataset.past_role, measured, dataset.importance)
-            k = max(dataset.spec.evaluation.cutoffs)
-            lists = fit_baseline(name, rows).top_k(eval_set.histories, eval_set.ends, k)
+            k, past = max(dataset.spec.evaluation.cutoffs), (dataset.past, dataset.past_role)
+            rows = TrainingRows(*past, measured, dataset.importance, k, False, 0)
+            lists = fit_baseline(name, rows).top_k(eval_set.histories, eval_set.ends, k, False)
             self._baseline_records[name] = baseline_record(dataset.spec, eval_set, name, lists)
         return self._baseline_records[name]
 

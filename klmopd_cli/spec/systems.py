@@ -25,6 +25,7 @@ class System(NamedTuple):
     by_default: bool = False  # in `ablate`
     compared_with: str | None = None  # the arm that it differs from in one thing
     calibrated: bool = False  # its loss reads what calibration measured
+    seeded: bool = False  # a baseline that is fitted anew for each seed
 
 
 CUSTOM_ARM = System(Kind.DISTILLED, compared_with="mopd", calibrated=True)

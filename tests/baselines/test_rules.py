@@ -28,13 +28,15 @@ def eval_set_of(split):
     return EvalSet.of(split, ItemIndex.of(split), 10**6)
 
 
-def rank_by_rule(split, rule, k=30):
+def rank_by_rule(split, rule, k=30, exclude_seen=False):
     scored, past = eval_set_of(split), Histories(split.past, ItemIndex.of(split))
-    ranker = fit_baseline(rule, TrainingRows(past, split.role[split.is_training], None, None))
-    return scored.ranks_in(ranker.top_k(scored.histories, scored.ends, k))
+    ranker = fit_baseline(
+        rule, TrainingRows(past, split.role[split.is_training], None, None, k, exclude_seen, 0)
+    )
+    return scored.ranks_in(ranker.top_k(scored.histories, scored.ends, k, exclude_seen))
 
 
-def plain_ranks(rows, rule, test_start, min_count=1):
+def plain_ranks(rows, rule, test_start, min_count=1, exclude_seen=False):
     count = Counter(row.item for row in rows if row.hour < test_start)
     popular = sorted((i for i in count if count[i] >= min_count), key=lambda i: (-count[i], i))
     for target in sorted(rows):
@@ -45,16 +47,20 @@ def plain_ranks(rows, rule, test_start, min_count=1):
         recent = sorted(newest, key=lambda i: (-newest[i], -count[i], i))
         own = {"recent": recent, "frequent": sorted(recent, key=lambda i: -often[i])}.get(rule, [])
         listed = own + [item for item in popular if item not in own]
+        if exclude_seen:
+            listed = [item for item in listed if item not in newest]
         yield listed.index(target.item) + 1 if target.item in listed else 0
 
 
 @settings(tiny.quick, max_examples=60)
-@given(tiny.logs("abc", ITEMS, LEAST), st.integers(1, 2), st.integers(1, 9))
-def test_each_rule_ranks_as_its_written_out_list_does(rows, min_count, k):
+@given(tiny.logs("abc", ITEMS, LEAST), st.integers(1, 2), st.integers(1, 9), st.booleans())
+def test_each_rule_ranks_as_its_written_out_list_does(rows, min_count, k, exclude_seen):
     split = Split.by_time(tiny.log_of(rows), (2 * HOUR, 5 * HOUR), min_count)
     for rule in RULES:
-        found = rank_by_rule(split, rule, k)
-        assert found.tolist() == [r if r <= k else 0 for r in plain_ranks(rows, rule, 5, min_count)]
+        found = rank_by_rule(split, rule, k, exclude_seen)
+        assert found.tolist() == [
+            r if r <= k else 0 for r in plain_ranks(rows, rule, 5, min_count, exclude_seen)
+        ]
 
 
 def test_ranks_are_the_same_when_the_requests_come_in_chunks(monkeypatch):
