@@ -11,7 +11,7 @@ import numpy as np
 
 from klmopd_cli.data.ragged import run_heads, spread, stable_order
 
-GROUP_OVERHEAD = 6  # gathering a group's keys and values costs about as much as this many slots
+GROUP_OVERHEAD = 16  # making a group's keys and values costs about as much as this many slots
 
 
 class Packing(NamedTuple):

@@ -18,20 +18,35 @@ USE_ONEDNN = torch.backends.cpu.get_cpu_capability() == "AVX512" and hasattr(
 
 def linear(inputs: Tensor, weight: Tensor, residual: Tensor | None = None) -> Tensor:
     """`residual + inputs @ weight.T`, for `[row, feature]` inputs."""
-    if USE_ONEDNN and inputs.is_cpu and len(inputs) >= MANY_ROWS:
-        return _OneDnnLinear.apply(inputs, weight, residual)
+    if _suits_onednn(inputs):
+        run = _OneDnnLinear.apply if torch.is_grad_enabled() else _onednn_linear
+        return run(inputs, weight, residual)
     if residual is None:
         return functional.linear(inputs, weight)
     return torch.addmm(residual, inputs, weight.T)
+
+
+def linear_relu(inputs: Tensor, weight: Tensor) -> Tensor:
+    if _suits_onednn(inputs) and not torch.is_grad_enabled():
+        return torch.ops.mkldnn._linear_pointwise(inputs, weight, None, "relu", [], "")
+    return linear(inputs, weight).relu_()
+
+
+def _suits_onednn(inputs: Tensor) -> bool:
+    return USE_ONEDNN and inputs.is_cpu and inputs.shape[0] >= MANY_ROWS
+
+
+def _onednn_linear(inputs: Tensor, weight: Tensor, residual: Tensor | None) -> Tensor:
+    if residual is None:
+        return torch.ops.mkldnn._linear_pointwise(inputs, weight, None, "none", [], "")
+    return torch.ops.mkldnn._linear_pointwise.binary(inputs, residual, weight, None, "add")
 
 
 class _OneDnnLinear(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, inputs: Tensor, weight: Tensor, residual: Tensor | None) -> Tensor:
         context.save_for_backward(inputs, weight)
-        if residual is None:
-            return torch.ops.mkldnn._linear_pointwise(inputs, weight, None, "none", [], "")
-        return torch.ops.mkldnn._linear_pointwise.binary(inputs, residual, weight, None, "add")
+        return _onednn_linear(inputs, weight, residual)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
@@ -45,7 +60,9 @@ class _OneDnnLinear(torch.autograd.Function):
 
 def dropout(values: Tensor, rate: float) -> Tensor:
     """On a CPU, one 64-bit draw decides four values: several times faster than a draw each."""
-    if not rate or not values.is_cpu:
+    if not rate:
+        return values
+    if not values.is_cpu:
         return functional.dropout(values, rate)
     draws = torch.empty(-(-values.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
     uniform = draws.view(torch.int16)[: values.numel()].view(values.shape).to(values.dtype)

@@ -17,9 +17,9 @@ from klmopd_cli.features.histories import Histories
 from klmopd_cli.models import sizes
 from klmopd_cli.models.factory import ModelFactory
 
-# Queries in a small model's micro-batch on a CPU, however many cores there are. With fewer, the
-# threads would mostly wait for the interpreter.
-QUERIES_PER_CORE = 256
+# Queries in a small model's micro-batch on a CPU, however many cores there are. With half as
+# many, a third of the time goes to the interpreter, which the threads share.
+QUERIES_PER_CORE = 512
 
 
 class MicroBatch(NamedTuple):

@@ -51,9 +51,11 @@ class Ours:
     settings: dict
     out: Path
     device: torch.device
+    brief: bool = True
 
     def _overrides(self, settings):
-        return [f"{key}={value}" for key, value in (BRIEF | self.settings | settings).items()]
+        changes = (BRIEF if self.brief else {}) | self.settings | settings
+        return [f"{key}={value}" for key, value in changes.items()]
 
     @cached_property
     def dataset(self):

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from klmopd_cli.models.kernels import MANY_ROWS, attention, layer_norm, linear
+from klmopd_cli.models.kernels import MANY_ROWS, attention, layer_norm, linear, linear_relu
 from tests.tiny import quick
 
 
@@ -46,3 +46,10 @@ def test_layer_norm_centres_and_scales_each_row(rows):
     small = 0.001 / (0.001**2 + 1e-5) ** 0.5
     expected = torch.tensor([[-1, 1], [0, 0], [small, -small]]).repeat(rows, 1)
     assert_close(layer_norm(hidden), expected, rtol=0, atol=1e-3)
+
+
+@pytest.mark.parametrize("rows", [3, MANY_ROWS])
+def test_linear_relu_zeroes_what_is_negative(rows):
+    inputs, weight = torch.tensor([[1.0, 2.0]]).repeat(rows, 1), torch.tensor([[3.0, 1], [1, -3]])
+    with torch.no_grad():
+        assert linear_relu(inputs, weight).tolist() == [[5, 0]] * rows

@@ -17,7 +17,7 @@ from klmopd_cli.models.backbones.interface import (
     encoder_output,
     history_ages,
 )
-from klmopd_cli.models.kernels import attention, dropout, layer_norm, linear
+from klmopd_cli.models.kernels import attention, dropout, layer_norm, linear, linear_relu
 
 # The decoder's input mixes these two. The prefix leads, so that it can be matched in the history.
 SUMMARY_SCALE, PREFIX_SCALE = 0.5, 2.0
@@ -45,7 +45,7 @@ class Layer(nn.Module):
         rate, rows = self.dropout if self.training else 0.0, hidden.flatten(0, 1)
         normal = layer_norm(rows)
         attended = attend(linear(normal, self.project.weight).unflatten(0, hidden.shape[:2]))
-        expanded = linear(normal, self.expand.weight).relu_()
+        expanded = linear_relu(normal, self.expand.weight)
         rows = linear(dropout(attended.flatten(0, 1), rate), self.merge.weight, rows)
         return linear(dropout(expanded, rate), self.contract.weight, rows).view_as(hidden)
 
@@ -123,10 +123,10 @@ class Compact(nn.Module):
 
         for layer in self.encoder:
             hidden = layer(hidden, attend)
-        hidden = layer_norm(hidden).flatten(0, 1)
-        summary = hidden.index_select(0, batch.last)
-        projected = linear(hidden, self.keys_and_values.weight).view(split)
-        return encoder_output(batch, summary, projected, self._recency_bias(*history_ages(batch)))
+        hidden = layer_norm(hidden)
+        summary = hidden.flatten(0, 1).index_select(0, batch.last)
+        to_history = self._recency_bias(*history_ages(batch))
+        return encoder_output(batch, summary, hidden, self.keys_and_values.weight, dims, to_history)
 
     def decode(
         self, history: EncoderOutput, level: int, state: Tensor | None, tokens: Tensor

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from klmopd_cli.batching.batch import Batch
-from klmopd_cli.models.kernels import attention
+from klmopd_cli.models.kernels import attention, linear
 
 
 class ModelDims(NamedTuple):
@@ -46,11 +46,15 @@ class EncoderOutput(NamedTuple):
         return mixed if self.batch.in_order else mixed.index_select(0, self.batch.query_slot)
 
 
-def encoder_output(batch: Batch, summary: Tensor, projected: Tensor, bias: Tensor) -> EncoderOutput:
-    """`projected` is `[sequence, key, decoder layer * 2, head, size]`: keys and values in turn."""
-    if not batch.in_order:
-        projected = projected.index_select(0, batch.group_sequence)
-    tables = tuple(table.transpose(1, 2) for table in projected.unbind(2))
+def encoder_output(
+    batch: Batch, summary: Tensor, hidden: Tensor, weight: Tensor, dims: ModelDims, bias: Tensor
+) -> EncoderOutput:
+    """`hidden` is `[sequence, key, width]`. `weight` makes each layer's keys and values in turn."""
+    if not batch.in_order:  # before the projection, which would make four times as much to copy
+        hidden = hidden.index_select(0, batch.group_sequence)
+    shape, rows = (*hidden.shape[:2], dims.heads, dims.head_size), hidden.flatten(0, 1)
+    parts = weight.split(dims.heads * dims.head_size)
+    tables = tuple(linear(rows, part).view(shape).transpose(1, 2) for part in parts)
     return EncoderOutput(batch, summary, tables[::2], tables[1::2], bias)
 
 

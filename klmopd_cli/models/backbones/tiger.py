@@ -169,9 +169,8 @@ class Tiger(nn.Module):
         at_once = max(CACHED_SCORES // by_position.numel(), 1) if tokens.is_cpu else sequences
         hidden = torch.cat([*map(encoded, embedded.split(at_once), batch.segment.split(at_once))])
         summary = hidden.view(-1, span, width).index_select(0, batch.last).mean(1)
-        split = (-1, self.dims.heads, self.dims.head_size)
-        projected = self.keys_and_values(hidden).unflatten(2, split)
-        return encoder_output(batch, summary, projected, _barrier(history_ages(batch)[1], span))
+        weight, to_history = self.keys_and_values.weight, _barrier(history_ages(batch)[1], span)
+        return encoder_output(batch, summary, hidden, weight, self.dims, to_history)
 
     def decode(
         self, history: EncoderOutput, level: int, state: Tensor | None, tokens: Tensor
