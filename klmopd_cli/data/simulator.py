@@ -1,4 +1,9 @@
-"""A simulated shop. docs/data.md gives the reasons for its design."""
+"""A simulated shop: clicks explore, and revenue comes from carts, staples and dear items.
+
+Its design was fixed on the teachers' scores alone, before any arm ran on it (docs/data.md).
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -7,87 +12,156 @@ from klmopd_cli.spec.data import Simulation
 
 OPENING = 1_704_067_200  # 2024-01-01, in Unix seconds
 DAY = 86_400
-PERIODS = 12  # popularity moves this many times
-PRICE_PULL = (-0.8, 0.4)  # appeal is multiplied by price to this power: browsing, shopping
-BUY_CHANCE = np.array([0.04, 0.30])  # after a view: browsing, shopping
-UNVIEWED_SHARE = 0.5  # of purchases have no view in the log just before them
+
+# The catalogue.
+CATEGORIES_PER_ROOT = 0.5  # times the root of the item count: a larger shop is wider and deeper
+MEDIAN_PRICE = 20.0
+PRICE_SPREAD = 0.4, 0.8  # of the log price: between categories, and within one
+APPEAL_SPREAD = 1.0  # of the log appeal, so that a few items draw much of the demand
+PERIODS, DRIFT = 12, 0.15  # fashions change: the log appeal takes so many steps of this size
+LATE_SHARE = 0.1  # of items launch after the opening, so some have no training row
+
+# The users.
+FAVOURITE_SHARES = 0.55, 0.3, 0.15  # tastes are narrow: each user prefers three categories
+STRAY_SHARE = 0.15  # of choices ignore them, as when buying a gift
+ACTIVITY_SHAPE = 6  # of a gamma distribution, since some users come far more often than others
+
+# Browsing. In each `PULL`, appeal is multiplied by the price to that power.
+VISITS, VIEWS_PER_VISIT = 5.6, 3.4  # means: logs of shops have short histories
+VIEW_SECONDS = 20, 180  # on one page
+BROWSING_PULL = -0.8  # bargains draw clicks
+SECOND_LOOK_CHANCE = 0.2  # people skip most of what they have already seen
+
+# Buying.
+CART_CHANCE = 0.12  # after a view, at the median price
+CART_PULL = 0.4  # a dear item is put aside to think over
+CART_SECONDS = 15  # after the view, and before the next one
+CHECKOUT_CHANCE = 0.4  # most carts are abandoned
+CHECKOUT_DAYS = 2.0  # the mean wait, so other visits often come between
+STAPLES = 0.5  # a user's mean number of items that run out and are bought again
+STAPLE_ORDERS = 3, 7  # 3 to 6 in the shop's life: over 90 days, monthly to fortnightly
+STAPLE_JITTER = 0.2  # of the interval, as nobody reorders on the dot
+PLANNED_PURCHASES = 1.6  # a user's mean: chosen elsewhere, and bought with no view in the log
+PLANNED_PULL = 1.0  # it is dear things that people research
+MULTIPACK_PRICE, MAX_EXTRA_UNITS = 4.0, 2  # at that price one extra unit is usual; cheaper, more
 
 
-def simulate(shop: Simulation) -> pa.Table:
-    """Views and purchases, in the columns user, item, time, event, price and quantity."""
-    random = np.random.default_rng(shop.seed)
-    categories = max(2, round(0.75 * shop.items**0.5))
-    category = np.arange(shop.items) * categories // shop.items  # [item]
-    log_price = random.normal(3.0, 0.5, categories)[category] + random.normal(0, 0.8, shop.items)
-    price = np.maximum(np.exp(log_price).round(2), 0.5)
+class Rows(NamedTuple):
+    user: np.ndarray
+    item: np.ndarray
+    time: np.ndarray  # seconds since the opening
 
-    # A visit stays in one category, mostly one of its user's three favourites.
-    visitor = np.repeat(np.arange(shop.users), 2 + random.negative_binomial(6, 0.58, shop.users))
-    visits = len(visitor)
-    moment = random.random(visits)  # as a share of the shop's life
-    moment = moment[np.lexsort((moment, visitor))]
-    traffic = random.dirichlet(np.full(categories, 4.0))
-    favourites = random.choice(categories, (shop.users, 3), p=traffic)
-    aisle = favourites[visitor, random.choice(3, visits, p=[0.55, 0.3, 0.15])]
-    aisle = np.where(random.random(visits) < 0.15, random.choice(categories, visits), aisle)
-    shopping = (random.random(visits) < random.beta(2, 4, shop.users)[visitor]).astype(int)
-
-    visit = np.repeat(np.arange(visits), 1 + random.poisson(2.4, visits))  # [view]
-    views, user = len(visit), visitor[visit]
-    elapsed = np.cumsum(random.integers(20, 180, views))
-    elapsed -= elapsed[np.searchsorted(visit, visit)]
-    time = OPENING + (moment[visit] * shop.days * DAY).astype(np.int64) + elapsed
-    period = (moment[visit] * PERIODS).astype(int)
-    item = _discover(random, category, price, aisle[visit], period, shopping[visit])
-
-    # One view in five returns to an earlier view of the same user, more often a recent one.
-    origin = np.arange(views) - random.geometric(0.2, views)
-    returning = (random.random(views) < 0.2) & (origin >= np.searchsorted(user, user))
-    origin = np.where(returning, origin, np.arange(views))
-    while (origin != origin[origin]).any():
-        origin = origin[origin]
-    item = item[origin]
-
-    chance = BUY_CHANCE[shopping[visit]] * np.where(returning, 1.8, 1) * (price[item] / 20) ** -0.15
-    bought = np.flatnonzero(random.random(views) < chance)
-    paid_at = time[bought] + random.integers(120, 900, len(bought))
-    quantity = 1 + random.poisson(np.minimum(4 / price[item[bought]], 2))
-    # Items are also bought straight from a listing or a saved list, or viewed on another device.
-    logged = np.delete(np.arange(views), bought[random.random(len(bought)) < UNVIEWED_SHARE])
-    rows = np.r_[logged, bought]
-    sku = random.permutation(shop.items)  # so that an ID gives nothing away
-    return pa.table(
-        {
-            "user": user[rows],
-            "item": sku[item[rows]],
-            "time": np.r_[time[logged], paid_at],
-            "event": pa.array(["view", "buy"]).take(np.repeat([0, 1], [len(logged), len(bought)])),
-            "price": price[item[rows]],
-            "quantity": np.r_[np.ones(len(logged), int), quantity],
-        }
-    )
+    def where(self, chosen: np.ndarray) -> "Rows":
+        return Rows(self.user[chosen], self.item[chosen], self.time[chosen])
 
 
-def _discover(
-    random: np.random.Generator,
-    category: np.ndarray,
-    price: np.ndarray,
-    aisle: np.ndarray,
-    period: np.ndarray,
-    shopping: np.ndarray,
-) -> np.ndarray:
-    """An item for each view: from its aisle, by the item's appeal at that time and its price."""
-    items = len(category)
-    edges = np.searchsorted(category, np.arange(category[-1] + 2))
-    log_appeal = random.normal(0, 1.0, items)
-    launch = np.where(random.random(items) < 0.1, random.integers(1, PERIODS, items), 0)
-    launch[edges[:-1]] = 0  # no aisle is ever empty
-    chosen = np.empty(len(aisle), np.int64)
-    for now in range(PERIODS):
-        log_appeal += random.normal(0, 0.15, items)
-        for mode, pull in enumerate(PRICE_PULL):
-            mass = np.r_[0, np.cumsum(np.exp(log_appeal) * price**pull * (launch <= now))]
-            views = np.flatnonzero((period == now) & (shopping == mode))
-            draw = random.uniform(mass[edges[aisle[views]]], mass[edges[aisle[views] + 1]])
-            chosen[views] = np.searchsorted(mass[:-1], draw, side="right") - 1
-    return chosen
+def simulate(settings: Simulation) -> pa.Table:
+    """Views, carts and purchases, in the columns user, item, time, event, price and quantity."""
+    shop = Shop(settings)
+    views = shop.views()
+    carts = shop.carts(views)
+    purchases = _joined(shop.checkouts(carts), shop.replenishments(), shop.planned_purchases())
+    rows = _joined(views, carts, purchases)
+    event = np.repeat([0, 1, 2], [len(each.user) for each in (views, carts, purchases)])
+    price = shop.price[rows.item]
+    extra_units = shop.random.poisson(np.minimum(MULTIPACK_PRICE / price, MAX_EXTRA_UNITS))
+    sku = shop.random.permutation(settings.items)  # so that an ID gives nothing away
+    columns = {
+        "user": rows.user,
+        "item": sku[rows.item],
+        "time": OPENING + rows.time.astype(np.int64),
+        "event": pa.array(["view", "cart", "buy"]).take(event),
+        "price": price,
+        "quantity": np.where(event == 2, 1 + extra_units, 1),
+    }
+    return pa.table(columns).filter(rows.time < shop.life)
+
+
+def _joined(*parts: Rows) -> Rows:
+    return Rows(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+class Shop:
+    """A catalogue and its users. Each public method draws the rows of one behaviour."""
+
+    def __init__(self, settings: Simulation) -> None:
+        self.random = random = np.random.default_rng(settings.seed)
+        self.life, items = settings.days * DAY, settings.items
+        self.categories = max(2, round(CATEGORIES_PER_ROOT * items**0.5))
+        category = np.arange(items) * self.categories // items  # [item]
+        self.first_item = np.searchsorted(category, np.arange(self.categories + 1))  # [category]
+        between, within = PRICE_SPREAD
+        level = MEDIAN_PRICE * random.lognormal(0, between, self.categories)
+        self.price = np.ceil(100 * level[category] * random.lognormal(0, within, items)) / 100
+
+        drift = random.normal(0, DRIFT, (PERIODS, items)).cumsum(axis=0)
+        self.appeal = np.exp(drift + random.normal(0, APPEAL_SPREAD, items))
+        launch = np.where(random.random(items) < LATE_SHARE, random.integers(1, PERIODS, items), 0)
+        launch[self.first_item[:-1]] = 0  # no category is ever empty
+        self.appeal[np.arange(PERIODS)[:, None] < launch] = 0  # [period, item]
+
+        self.favourites = random.choice(self.categories, (settings.users, len(FAVOURITE_SHARES)))
+        self.activity = random.gamma(ACTIVITY_SHAPE, 1 / ACTIVITY_SHAPE, settings.users)  # mean 1
+
+    def views(self) -> Rows:
+        """A visit stays in one category, and mostly opens items that its user has not seen."""
+        visitor = self._users(VISITS)
+        start = self.random.uniform(0, self.life, len(visitor))
+        lengths = 1 + self.random.poisson(VIEWS_PER_VISIT - 1, len(visitor))
+        visit = np.repeat(np.arange(len(visitor)), lengths)  # [view]
+        elapsed = np.cumsum(self.random.integers(*VIEW_SECONDS, len(visit)))
+        time = start[visit] + elapsed - elapsed[np.searchsorted(visit, visit)]
+        item = self._items(self._categories(visitor)[visit], start[visit], BROWSING_PULL)
+        views = Rows(visitor[visit], item, time).where(np.argsort(time))
+
+        is_opened = self.random.random(len(visit)) < SECOND_LOOK_CHANCE
+        _, first_looks = np.unique(views.user * len(self.price) + views.item, return_index=True)
+        is_opened[first_looks] = True
+        return views.where(is_opened)
+
+    def carts(self, views: Rows) -> Rows:
+        chance = CART_CHANCE * (self.price[views.item] / MEDIAN_PRICE) ** CART_PULL
+        carts = views.where(self.random.random(len(chance)) < chance)
+        return carts._replace(time=carts.time + CART_SECONDS)
+
+    def checkouts(self, carts: Rows) -> Rows:
+        paid = carts.where(self.random.random(len(carts.user)) < CHECKOUT_CHANCE)
+        wait = self.random.exponential(CHECKOUT_DAYS * DAY, len(paid.user))
+        return paid._replace(time=paid.time + np.ceil(wait))
+
+    def replenishments(self) -> Rows:
+        """Each staple is bought at intervals of its own, with no view."""
+        user = self._users(STAPLES)
+        item = self._items(self._categories(user), np.zeros(len(user)), pull=0)
+        orders = self.random.integers(*STAPLE_ORDERS, len(user))
+        staple = np.repeat(np.arange(len(user)), orders)  # [order]
+        number = np.arange(len(staple)) - np.searchsorted(staple, staple)
+        phase = self.random.random(len(user))[staple]
+        lateness = self.random.uniform(0, STAPLE_JITTER, len(staple))
+        time = (number + phase + lateness) / orders[staple] % 1 * self.life
+        return Rows(user[staple], item[staple], time)
+
+    def planned_purchases(self) -> Rows:
+        user = self._users(PLANNED_PURCHASES)
+        time = self.random.uniform(0, self.life, len(user))
+        return Rows(user, self._items(self._categories(user), time, PLANNED_PULL), time)
+
+    def _users(self, mean: float) -> np.ndarray:
+        """The user of each occasion, where a typical user has `mean` of them."""
+        return np.repeat(np.arange(len(self.activity)), self.random.poisson(mean * self.activity))
+
+    def _categories(self, user: np.ndarray) -> np.ndarray:
+        rank = self.random.choice(len(FAVOURITE_SHARES), len(user), p=FAVOURITE_SHARES)
+        strays = self.random.random(len(user)) < STRAY_SHARE
+        anywhere = self.random.choice(self.categories, len(user))
+        return np.where(strays, anywhere, self.favourites[user, rank])
+
+    def _items(self, category: np.ndarray, time: np.ndarray, pull: float) -> np.ndarray:
+        """An item of each category, drawn by its appeal at that time times `price ** pull`."""
+        period, chosen = (time / self.life * PERIODS).astype(int), np.empty(len(time), np.int64)
+        for now, appeal in enumerate(self.appeal):
+            mass = np.r_[0, np.cumsum(appeal * self.price**pull)]
+            edges, rows = mass[self.first_item], np.flatnonzero(period == now)
+            draw = self.random.uniform(edges[category[rows]], edges[category[rows] + 1])
+            chosen[rows] = np.searchsorted(mass[:-1], draw, side="right") - 1
+        return chosen

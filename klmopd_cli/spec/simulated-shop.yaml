@@ -3,7 +3,7 @@
 name: simulated-shop
 
 data:
-  simulate: {users: 2400, items: 1000, days: 90, seed: 0}   # about 23 rows a user
+  simulate: {users: 2400, items: 1000, days: 90, seed: 0}   # about 22 rows a user
   # For a log of your own, in place of `simulate`:
   # path: events.csv.gz                                      # relative to this file
   # columns: {user: user_id, item: sku, time: ts, event: action}
