@@ -21,6 +21,7 @@ from klmopd_cli.ingest.tables import HEAD_ROWS, Batch, Table, header_of, named_h
 from klmopd_cli.spec.data import Source
 
 SEPARATORS = ("\t", ",", ";", "|", "::", " ")
+SPACE_HANDICAP = 4  # a space must split so many times more rows evenly than another separator
 BLOCK_BYTES = 4 << 20  # also the longest row that is sure to be read
 
 
@@ -29,12 +30,14 @@ def open_delimited(path: Path, place: str, source: Source, head: str) -> Table:
     separator = max(parsed, key=lambda each: _fit(parsed[each], each, source))
     names, skipped = header_of(parsed[separator], source)
     lines = _cells(head, separator)
-    list(islice(lines, skipped))
+    list(islice(lines, skipped))  # a quoted title may span lines, and Arrow skips by line
     is_all_header = len(head) < HEAD_BYTES and skipped == len(parsed[separator]) < HEAD_ROWS
 
     def read(indices: list[int]) -> Iterator[Batch]:
+        if is_all_header:  # Arrow refuses a file with no rows
+            return
         layout = (find_encoding(path, source.encoding), separator, len(names), lines.line_num)
-        for rows, columns in () if is_all_header else _batches(path, place, indices, *layout):
+        for rows, columns in _batches(path, place, indices, *layout):
             if f'{separator} "' in head:  # Arrow sees a quote only at a cell's very start
                 columns = [pc.replace_substring_regex(c, r'^ +"(.*)" *$', r"\1") for c in columns]
             yield rows, columns
@@ -52,9 +55,8 @@ def _fit(rows: list[list[str]], separator: str, source: Source) -> tuple[bool, i
     """The right separator shows the spec's columns, or else gives most rows the same width."""
     widths = Counter(len(row) for row in rows if len(row) > 1)
     agreeing, width = max(((count, width) for width, count in widths.items()), default=(0, 0))
-    # Spaces also occur in dates and names, so they must do far better, and split no plain list.
-    if separator == " ":
-        agreeing, width = 0 if len(source.header) == 1 else math.ceil(agreeing / 4), 0
+    if separator == " ":  # spaces also occur in dates and names, and within a list's items
+        agreeing, width = 0 if len(source.header) == 1 else math.ceil(agreeing / SPACE_HANDICAP), 0
     return named_header(rows, source) is not None, agreeing, width
 
 
@@ -92,12 +94,13 @@ def _batches(
                 yield rows, [batch[name] for name in wanted]
             yield evened([number for number in list(uneven) if number < following])
     yield evened(list(uneven))
+    # Arrow lets an open quote in the last column swallow the rest of the file.
     if final_cell.cast(pa.binary()).as_py().endswith(b"\n"):
         raise InputError(f"{place}, row {following - 1}: a quote opens and is never closed")
 
 
 def _quietly(step: Callable[[], Any]) -> Any:
-    """Arrow prints a traceback, and fails on the wrong cause, if it cannot decode an uneven row."""
+    """If Arrow cannot decode an uneven row, it only prints that error. This raises it instead."""
     failures: list[Any] = []
     hook, sys.unraisablehook = sys.unraisablehook, failures.append
     try:

@@ -22,7 +22,7 @@ COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\x28\xb5\x2f\xfd": "zstd"}
 NOT_A_PART = re.compile(r"^([._]|~\$|readme|licen[cs]e)|\.(md|ya?ml|crc)$", re.IGNORECASE)
 RESULTS = ("experiment.json", "model.safetensors")  # they mark a folder that `train` wrote
 ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
-# Nearly any bytes pass for cp1252. These are UTF-8's accents, and words in other scripts.
+# Nearly any bytes decode as cp1252. It is ruled out by UTF-8's accents, or another script's words.
 NOT_CP1252 = re.compile(rb"\xc3[\x80-\xbf]|[\xa1-\xfe]{4}")
 HEAD_BYTES = 1 << 17  # the csv module's limit on one cell
 ENCODING_BYTES = 128 << 20  # more than a full worksheet takes as text
@@ -44,7 +44,7 @@ def find_files(path: Path) -> dict[str, Path]:
         elif path.exists():
             return {str(path): path if path.is_file() else _spooled(path)[1]}
         else:
-            # Folders that exist are meant as they are, brackets and all.
+            # Only the part below the last existing folder is a pattern: a name may hold `[`.
             base = next(folder for folder in path.absolute().parents if folder.is_dir())
             pattern = str(path.absolute().relative_to(base))
             matches = glob.glob(pattern, root_dir=base, recursive=True)  # noqa: PTH207 (no hidden)

@@ -2,6 +2,7 @@
 
 import os
 import re
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -12,40 +13,42 @@ from klmopd_cli.errors import InputError
 from klmopd_cli.ingest.files import find_files
 from klmopd_cli.ingest.formats import open_table
 from klmopd_cli.ingest.records import is_list
-from klmopd_cli.ingest.tables import Column, Table, plain
-from klmopd_cli.ingest.values import as_ids, as_text, is_numeric, mask, parse_numbers
+from klmopd_cli.ingest.tables import HEAD_ROWS, Column, Table, plain
+from klmopd_cli.ingest.values import as_ids, as_text, is_numeric, parse_numbers
 from klmopd_cli.spec.data import Source
 
 ITEM = r"item|sku|asin|(item|sku|product|stock|article|movie|video|track|book|i)(id|code|no)"
 ROW_NUMBER = r"|id|unnamed:\d+(\.\d+)?|index|(index)?level0"  # as pandas, R and SQL name it
+TITLE_SIGNS = r"\s", r"^\D*$"  # unlike most IDs, a title has a space, or has no digit
+MAX_HEADING_LINES = 5  # further down, `sku` or `id` is an item's name
 
 
 def read_item_vectors(path: str | os.PathLike[str]) -> tuple[pa.Array, np.ndarray]:
     """Item IDs as text, and their [item, n] float64 vectors, in the file's order."""
-    ids: list[str] = []
-    blocks, seen = [], dict[str, int]()
-    for place, file in find_files(Path(path)).items():
-        table = _open_vectors(file, place)
-        for first, *others in table.batches(_vector_columns(table)) if table.names else ():
-            first = first._replace(cells=as_ids(first))
-            named = mask(pc.not_equal(first.cells, ""))
+    vectors: dict[str, np.ndarray] = {}
+    tables = [_open_vectors(file, place) for place, file in find_files(Path(path)).items()]
+    for table in (each for each in tables if each.names):
+        for first, *others in table.batches(_vector_columns(table)):
+            ids = as_ids(first)
+            named = np.asarray(pc.not_equal(ids, ""))
             numbers = [_numbers(column, table.separator) for column in others]
             for column, finite in zip(others, map(np.isfinite, numbers), strict=True):
                 column.refuse(~named & finite.any(1), "the item's ID is missing. Correct it")
                 problem = f"a value is missing or is not a finite number in column {column.name!r}"
                 column.refuse(named & ~finite.all(1), f"{problem}. Correct or remove it")
             block = np.hstack(numbers)
-            if named.any():
-                blocks.append(block[named])
-                width = blocks[0].shape[1]
-                first.refuse(named & (block.shape[1] != width), f"there should be {width} numbers")
-            start = len(ids)
-            ids += first.cells.to_pylist()
-            repeated = [seen.setdefault(ids[i], i) != i for i in range(start, len(ids))]
-            first.refuse(named & repeated, "item {} is repeated; keep one")
-    if not blocks:
+            width = len(next(iter(vectors.values()), block[0]))
+            first.refuse(named & (block.shape[1] != width), f"there should be {width} numbers")
+            for row, item, vector in zip(first.rows, ids.to_pylist(), block, strict=True):
+                if item in vectors:
+                    raise InputError(
+                        f"{table.place}, row {row}: item {item!r} is repeated; keep one"
+                    )
+                if item:
+                    vectors[item] = vector
+    if not vectors:
         raise InputError(f"{path} has no items; give one row for each")
-    return pa.array([each for each in ids if each], pa.string()), np.concatenate(blocks)
+    return pa.array(list(vectors), pa.string()), np.array(list(vectors.values()))
 
 
 def read_item_list(path: str | os.PathLike[str]) -> pa.Array:
@@ -53,17 +56,42 @@ def read_item_list(path: str | os.PathLike[str]) -> pa.Array:
     items = []
     for place, file in find_files(Path(path)).items():
         table = open_table(file, place, Source(header=("item",)))
-        if len(table.names) > 1 and table.names[:2] != ["item", "#2"]:
-            raise InputError(f"{place} has several columns; give one item ID on each line")
-        ids = [each for (c,) in table.batches([0]) for each in as_ids(c).to_pylist() if each]
-        items += ids[1:] if ids and re.fullmatch(f"id|{ITEM}", plain(ids[0])) else ids
+        columns: list[list[str]] = [[] for _ in table.names]
+        for batch in table.batches(range(len(columns))):
+            for cells, column in zip(columns, batch, strict=True):
+                cells += as_ids(column).to_pylist()
+        lines, *others = columns or [[]]
+        start = _header_end(lines)
+        if any(any(cells[start:]) for cells in others):
+            raise InputError(f"{place} has several columns; give only one item ID on each line")
+        ids = list(filter(None, lines[start:]))
+        if not start and table.separator and _may_open_with_title(ids):
+            raise InputError(
+                f"{place}: the first line, {ids[0][:60]!r}, could be a title or an item. "
+                "Remove it, or put the header `item` on the line above the first item"
+            )
+        items += ids
     if not items:
         raise InputError(f"{path} has no items; give one item ID on each line")
     return pa.array(items, pa.string()).unique()
 
 
+def _header_end(lines: list[str]) -> int:
+    """How many lines a list's header and the title above it take; 0 if it has no header."""
+    heading = takewhile(re.compile("|".join(TITLE_SIGNS)).search, lines[:MAX_HEADING_LINES])
+    for number, line in enumerate(heading, 1):
+        if re.fullmatch(f"id|{ITEM}", plain(line)):
+            return number
+    return 0
+
+
+def _may_open_with_title(ids: list[str]) -> bool:
+    shown = ([bool(re.search(sign, each)) for each in ids[:HEAD_ROWS]] for sign in TITLE_SIGNS)
+    return len(ids) > 1 and any(first and sum(rest) < len(rest) / 2 for first, *rest in shown)
+
+
 def _open_vectors(file: Path, place: str) -> Table:
-    """The header is optional. A first row in doubt is read as an item, which no log will have."""
+    """The header is optional. A doubtful one is read as an item, which is then never used."""
     table = open_table(file, place, Source())
     is_header = any(re.fullmatch(ROW_NUMBER, plain(n)) for n in table.names[:1])
     is_header |= any(re.fullmatch(ITEM, plain(name)) for name in table.names)
@@ -108,7 +136,7 @@ def _numbers(column: Column, separator: str) -> np.ndarray:
         return block
     cells = cells if is_numeric(cells) else as_text(column)
     try:
-        return cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)[:, None]
+        return np.asarray(cells.cast(pa.float64(), safe=False))[:, None]
     except pa.ArrowInvalid:
         comma = separator != "," and pc.match_substring(cells, ",").true_count
         return parse_numbers(cells, "," if comma else ".", "", column.place)[:, None]

@@ -9,54 +9,42 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from klmopd_cli.data.log import BLOCK_ROWS, Log, user_blocks
-from klmopd_cli.data.ragged import run_heads, run_starts
+from klmopd_cli.data.ragged import run_heads, run_starts, stable_order
+from klmopd_cli.ingest.values import dictionary_of
 
-DENSE_DIGITS = 8  # IDs this short can index a table
+DENSE_DIGITS = 8  # such IDs can index an array, which halves the time that hashing them takes
 
 
 def number_by_text(chunks: list[pa.Array]) -> tuple[pa.Array, np.ndarray]:
     """The distinct texts, sorted, and each row's index among them. Empties `chunks`."""
-    numbers = np.empty(sum(map(len, chunks)), np.int32)
-    if len(numbers) > BLOCK_ROWS and all(map(_are_small_integers, chunks)):  # spares the hashing
-        _pour(chunks, numbers)
-        seen = np.zeros(numbers.max() + 1, bool)
-        seen[numbers] = True
-        codes = np.flatnonzero(seen)
-        texts = pa.array(codes).cast(pa.string())
+    if sum(map(len, chunks)) > BLOCK_ROWS and all(map(_are_small_integers, chunks)):
+        codes = [chunks.pop(0).cast(pa.int32()).to_numpy() for _ in range(len(chunks))]
+        is_used = np.zeros(10**DENSE_DIGITS, bool)
+        for each in codes:
+            is_used[each] = True
+        used = np.flatnonzero(is_used)
+        texts = pa.array(used).cast(pa.string())
     else:
-        encoded = pa.chunked_array(chunks, pa.string()).dictionary_encode().chunks
-        texts = encoded[-1].dictionary if encoded else pa.array([], pa.string())  # all share it
-        chunks[:] = [chunk.indices for chunk in encoded]
-        del encoded
-        _pour(chunks, numbers)
-        codes = np.arange(len(texts))
+        texts, codes = dictionary_of(chunks)
+        used = np.arange(len(texts))
+        chunks.clear()
     order = pc.sort_indices(texts)
-    rank = np.empty(codes.max(initial=0) + 1, np.int32)
-    rank[codes[order.to_numpy()]] = np.arange(len(texts))
-    for start in range(0, len(numbers), BLOCK_ROWS):
-        numbers[start : start + BLOCK_ROWS] = rank.take(numbers[start : start + BLOCK_ROWS])
-    return texts.take(order), numbers
+    rank = np.empty(used.max(initial=0) + 1, np.int32)
+    rank[used[order.to_numpy()]] = np.arange(len(texts))
+    codes = [rank.take(codes.pop(0)) for _ in range(len(codes))]  # frees each as it goes
+    return texts.take(order), np.concatenate(codes) if codes else np.empty(0, np.int32)
 
 
 def _are_small_integers(ids: pa.Array) -> bool:
-    """And written in the one plain way, since `007` is not `7`."""
+    """With no leading zeros, since `007` and `7` are two IDs."""
     length = pc.binary_length(ids).to_numpy()
-    padded = pc.starts_with(ids, "0").to_numpy(zero_copy_only=False) & (length > 1)
+    padded = np.asarray(pc.starts_with(ids, "0")) & (length > 1)
     digits = pc.all(pc.ascii_is_decimal(ids), min_count=0).as_py()
     return bool(digits and length.max(initial=0) <= DENSE_DIGITS and not padded.any())
 
 
-def _pour(chunks: list[pa.Array], numbers: np.ndarray) -> None:
-    done = 0
-    while chunks:
-        chunk = chunks.pop(0)
-        chunk = chunk if chunk.type == pa.int32() else chunk.cast(pa.int32())
-        numbers[done : done + len(chunk)] = chunk.to_numpy()
-        done += len(chunk)
-
-
 def _each(work: Callable, tasks: Iterable, rows: int) -> list:
-    """Threads, and handing memory back, cost more than they save on a few rows."""
+    """On a large log, uses threads and returns the memory that Arrow has freed to the system."""
     if rows <= BLOCK_ROWS:
         return list(map(work, tasks))
     pa.default_memory_pool().release_unused()
@@ -78,15 +66,8 @@ def ordered_log(
     rank = np.array([bisect_left(names, name) for name in events], np.int16)
     columns["event"] = rank[columns["event"]]
 
-    # Sorting the user and the row's index as one integer is many times faster than an argsort.
-    order = user.astype(np.int64)
+    offsets, order = np.r_[0, np.bincount(user).cumsum()], stable_order(user)
     del user
-    order <<= 32
-    for start in range(0, len(order), BLOCK_ROWS):
-        order[start : start + BLOCK_ROWS] += np.arange(start, min(start + BLOCK_ROWS, len(order)))
-    order.sort()
-    offsets = np.searchsorted(order, np.arange(len(user_ids) + 1) << 32)
-    order &= 0xFFFFFFFF
     for key in columns:
         columns[key] = columns[key].take(order, axis=0)
     del order
@@ -94,6 +75,7 @@ def ordered_log(
     log = Log(user_ids, item_ids, tuple(names), offsets, **columns)
 
     def sort_block(rows: slice) -> None:
+        """The rows are grouped by user already. This sorts each user's own."""
         bounds, time = log.block_offsets(rows), log.time[rows]
         user = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
         if tie_breaks is not None:  # rows that share a time are set one microsecond apart

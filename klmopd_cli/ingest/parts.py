@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -32,9 +33,11 @@ def open_part(path: Path, place: str, source: Source) -> Table:
 def find_parts(path: Path, sources: Sequence[Source]) -> dict[str, Path]:
     """Leaves out other tables and second copies. A faulty part stays, to be refused by name."""
     files = find_files(path)
+    if len(files) == 1:
+        return files
     names: dict[Path, set[str]] = {file: set() for file in files.values()}  # none, if unreadable
     parts = set()
-    for place, file in files.items() if len(files) > 1 else ():
+    for place, file in files.items():
         for source in sources:
             with suppress(InputError):
                 table = open_part(file, place, source)
@@ -43,7 +46,8 @@ def find_parts(path: Path, sources: Sequence[Source]) -> dict[str, Path]:
                     parts.add(file)
                 elif not table.fits_header:  # with a time in its first row, it is a faulty part
                     first_row = open_table(file, place, Source(encoding=source.encoding)).names
-                    parts.update([file] if any(map(TIME_CELL.match, first_row)) else [])
+                    if any(map(TIME_CELL.match, first_row)):
+                        parts.add(file)
     kept = {
         place: file
         for place, file in files.items()
@@ -53,6 +57,7 @@ def find_parts(path: Path, sources: Sequence[Source]) -> dict[str, Path]:
 
 
 def _resembles(file: Path, names: set[str], part: Path, part_names: set[str]) -> bool:
+    """Whether a file that lacks the log's columns is a faulty part, and not another table."""
     if re.sub(r"\d+", "", file.name) == re.sub(r"\d+", "", part.name):
         return True
     if not names:
@@ -65,19 +70,19 @@ def _resembles(file: Path, names: set[str], part: Path, part_names: set[str]) ->
 
 def _without_copies(files: dict[str, Path]) -> dict[str, Path]:
     """Such as `clicks.dat` beside `clicks.dat.gz`, or `orders (1).csv` from a second download."""
-    namesakes: dict[str, list[str]] = {}
-    for place in files:
-        namesakes.setdefault(COPY_MARK.sub("", FORMAT_SUFFIXES.sub("", place)), []).append(place)
-    kept, stems = set(), dict[str, str]()
-    for places in namesakes.values():
-        for place in {_digest(files[p]): p for p in places}.values() if places[1:] else places:
-            if (other := stems.setdefault(FORMAT_SUFFIXES.sub("", place), place)) != place:
-                raise InputError(
-                    f"{other} and {place} look like two copies of one file, but differ. "
-                    "Move one away, or rename it if both belong to the log"
-                )
-            kept.add(place)
-    return {place: file for place, file in files.items() if place in kept}
+    digest, kept = cache(_digest), dict(files)
+    namesakes: dict[str, dict[str, str]] = {}  # places by stem, under the stem with no copy mark
+    for place, file in reversed(files.items()):  # so `orders.csv` comes before `orders (1).csv`
+        stem = FORMAT_SUFFIXES.sub("", place)
+        others = namesakes.setdefault(COPY_MARK.sub("", stem), {})
+        if any(digest(file) == digest(files[other]) for other in others.values()):
+            del kept[place]
+        elif others.setdefault(stem, place) != place:
+            raise InputError(
+                f"{place} and {others[stem]} look like two copies of one file, but differ. "
+                "Move one away, or rename it if both belong to the log"
+            )
+    return kept
 
 
 def _digest(path: Path) -> bytes:

@@ -17,9 +17,9 @@ from klmopd_cli.spec.data import Source
 
 BATCH_ROWS = 1 << 16
 SHAPE_LINES = 10_000  # JSON keys are learnt from this many lines, which also make a batch
-PARSED_LINES = 32  # so few stay in the processor's cache, which halves the time
-Keys = tuple[str, ...]  # they lead from a record to one value
-EACH = "[]"  # the second key, where the first leads to a list of records
+PARSED_LINES = 32  # converted together: so few stay in the processor's cache, which is faster
+Keys = tuple[str, ...]  # the path from a record to one value
+EACH = "[]"  # in a path, stands for each element of a list of records
 Records = Callable[[list[Keys]], Iterable[tuple[np.ndarray, pa.RecordBatch]]]  # with their rows
 
 
@@ -133,7 +133,7 @@ def _json_leaves(value: Any, keys: Keys = ()) -> list[Keys]:
 
 
 def _text_type(paths: list[Keys]) -> pa.DataType:
-    """Records that hold text at the end of each of these paths."""
+    """The Arrow type of a record that has text at the end of each of these paths."""
     keys = dict.fromkeys(path[0] for path in paths if path)
     inner = {key: _text_type([path[1:] for path in paths if path[:1] == (key,)]) for key in keys}
     return pa.list_(inner[EACH]) if EACH in inner else pa.struct(inner) if inner else pa.string()
@@ -148,6 +148,7 @@ def _converted(lines: list[tuple[int, Any]], kind: pa.DataType) -> tuple[list[in
 
 
 def _conformed(value: Any, kind: pa.DataType) -> Any:
+    """`value` in the shape of `kind`: as text where text is due, and missing if it cannot fit."""
     if isinstance(kind, pa.StructType) and isinstance(value, dict):
         return {field.name: _conformed(value.get(field.name), field.type) for field in kind}
     if is_list(kind) and isinstance(value, list):

@@ -1,7 +1,7 @@
-"""The first pass over a table, which keeps the rows and columns that a spec asks for."""
+"""The first pass over a log, which keeps the rows and columns that a spec asks for."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from klmopd_cli.errors import InputError
 from klmopd_cli.ingest.tables import Column, Table, matching_columns
 from klmopd_cli.ingest.times import compact_times
-from klmopd_cli.ingest.values import as_ids, as_text, is_numeric, mask
+from klmopd_cli.ingest.values import as_ids, as_text, dictionary_of, is_numeric
 from klmopd_cli.spec.data import DataSpec, Objective, Source, event_name
 
 MAX_ROWS = 1_000_000_000
@@ -20,7 +20,7 @@ MAX_EVENTS = 1000
 
 
 class Chunk(NamedTuple):
-    """Rows whose times and weights wait to be read, since later rows may settle their form."""
+    """Rows with unparsed times and weights: a later row may settle what `1/2/2024` means."""
 
     columns: dict[str, Column]  # by role
     amounts: dict[str, Column]  # by the name that the objectives use
@@ -35,6 +35,7 @@ class Scan:
     users: list[pa.Array] | None = None  # if given, collects those of left-out rows too
     events: dict[str, int] = field(default_factory=dict)  # numbered as they are met
     left_out: Counter[str] = field(default_factory=Counter)
+    chunks: dict[Source, list[Chunk]] = field(default_factory=dict)
     kept: int = 0
 
     def selects(self, event: np.ndarray) -> np.ndarray:
@@ -49,7 +50,7 @@ class Scan:
             self.left_out[reason] += count
             keep &= ~rows
 
-    def chunks(self, table: Table, source: Source) -> Iterator[Chunk]:
+    def add(self, table: Table, source: Source) -> None:
         if not table.names:
             return
         if source.header and not table.fits_header:
@@ -68,14 +69,15 @@ class Scan:
             self.kept += int(np.count_nonzero(keep))
             if self.kept > MAX_ROWS:
                 raise InputError(f"the log has over {MAX_ROWS:,} rows; set data.sample_users")
-            if keep.any():
-                rows, event = batch[0].rows[keep].astype(np.uint32), event[keep]
-                for group in (columns, amounts):
-                    for key, (cells, _, place, name) in group.items():
-                        group[key] = Column(kept_cells(cells, keep), rows, place, name)
-                time = compact_times(columns["time"], source.time_format)
-                columns["time"] = columns["time"]._replace(cells=time)
-                yield Chunk(columns, self._needed(table, amounts, event), event, table.separator)
+            if not keep.any():
+                continue
+            rows, event = batch[0].rows[keep].astype(np.uint32), event[keep]
+            for group in (columns, amounts):
+                for key, (cells, _, place, name) in group.items():
+                    group[key] = Column(kept_cells(cells, keep), rows, place, name)
+            columns["time"] = compact_times(columns["time"], source.time_format)
+            chunk = Chunk(columns, self._needed(table, amounts, event), event, table.separator)
+            self.chunks.setdefault(source, []).append(chunk)
 
     def _index(self, table: Table, name: str, key: str) -> int:
         if self.data.preset:
@@ -86,20 +88,21 @@ class Scan:
         self, columns: dict[str, Column], amounts: dict[str, Column], source: Source
     ) -> tuple[np.ndarray, np.ndarray]:
         """Which rows stay, and their events. Turns the users and items of `columns` into IDs."""
-        for role in ("user", "item"):
-            columns[role] = columns[role]._replace(cells=as_ids(columns[role]))
-        user, item, time = columns["user"].cells, columns["item"], columns["time"]
-        no_user, no_item = (_is_missing(ids, source.missing) for ids in (user, item.cells))
+        user, item, time = as_ids(columns["user"]), as_ids(columns["item"]), columns["time"]
+        for role, ids in (("user", user), ("item", item)):
+            columns[role] = columns[role]._replace(cells=ids)
+        no_user, no_item = (_is_among(ids, "", *source.missing) for ids in (user, item))
         keep = np.ones(len(user), bool)
         if (no_user & no_item).any():  # an empty line is not a row
-            blank = [_is_missing(as_text(each), ()) for each in (time, *amounts.values())]
+            blank = [_is_among(as_text(each), "") for each in (time, *amounts.values())]
             keep &= ~np.all([no_user, no_item, *blank], axis=0)
-        if (is_header := _equal(item.cells, item.name)).any():  # as in parts joined end to end
-            has_time_name = mask(pc.ends_with(as_text(time), time.name))  # after a byte-order mark
+        # Files joined end to end repeat their header, perhaps after a byte-order mark.
+        if (is_header := _is_among(item, columns["item"].name)).any():
+            has_time_name = np.asarray(pc.ends_with(as_text(time), time.name))
             self.drop(keep, is_header & has_time_name, "repeated header")
         self.drop(keep, no_user, "no user")
         if self.data.sample_users < 1:
-            self.drop(keep, _lottery(user) >= self.data.sample_users, "user not in the sample")
+            self.drop(keep, _hashed(user) >= self.data.sample_users, "user not in the sample")
         if self.users is not None:
             self.users.append(kept_cells(user, keep).unique())
         self.drop(keep, no_item, "no item")
@@ -115,7 +118,7 @@ class Scan:
     def _needed(
         self, table: Table, amounts: dict[str, Column], event: np.ndarray
     ) -> dict[str, Column]:
-        """Only a selected row needs its weight columns: a click has no price."""
+        """The weight columns, with 1 in rows whose objectives do not use them, as in a click."""
         needed: dict[str, np.ndarray] = {}
         for (key, each), rows in zip(self.objectives.items(), self.selects(event).T, strict=True):
             for name in each.weight if rows.any() else ():
@@ -124,7 +127,7 @@ class Scan:
         columns = {}
         for name, rows in needed.items():
             if is_numeric(cells := amounts[name].cells):
-                cells = pa.array(np.where(rows, cells.to_numpy(zero_copy_only=False), 1.0))
+                cells = pa.array(np.where(rows, np.asarray(cells), 1.0))
             else:
                 cells = pc.if_else(rows, as_text(amounts[name]), "1")
             columns[name] = amounts[name]._replace(cells=cells)
@@ -146,18 +149,13 @@ def kept_cells(cells: pa.Array, keep: np.ndarray) -> pa.Array:
     return cells if keep.all() else cells.filter(keep)
 
 
-def _equal(texts: pa.Array, text: str) -> np.ndarray:
-    return mask(pc.equal(texts, pa.scalar(text, pa.string())))
+def _is_among(cells: pa.Array, *texts: str) -> np.ndarray:
+    return np.any([np.asarray(pc.equal(cells, pa.scalar(t, pa.string()))) for t in texts], axis=0)
 
 
-def _is_missing(texts: pa.Array, missing: tuple[str, ...]) -> np.ndarray:
-    return np.any([_equal(texts, each) for each in ("", *missing)], axis=0)
-
-
-def _lottery(users: pa.Array) -> np.ndarray:
+def _hashed(users: pa.Array) -> np.ndarray:
     """A number in [0, 1) from each ID alone, so a larger sample holds every smaller one."""
     from pandas.util import hash_array
 
-    encoded = users.dictionary_encode()
-    hashes = hash_array(encoded.dictionary.to_numpy(zero_copy_only=False), categorize=False)
-    return (hashes / 2.0**64)[encoded.indices.to_numpy()]
+    ids, (index,) = dictionary_of([users])
+    return (hash_array(np.asarray(ids), categorize=False) / 2.0**64)[index]

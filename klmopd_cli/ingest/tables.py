@@ -106,7 +106,7 @@ def header_of(rows: Sequence[Sequence[str]], source: Source) -> tuple[list[str],
     names = [cell.strip() for cell in rows[index]]
     if not source.header:
         return names, index + 1
-    # As many names as the row has cells, so that a file of another shape lacks a column.
+    # If `data.header` does not fit the file, the columns are only numbered: see `fits_header`.
     unnamed = [f"#{number + 1}" for number in range(len(names))]
     fits = len(names) >= len(source.header) and not any(names[len(source.header) :])
     return [*source.header, *unnamed[len(source.header) :]] if fits else unnamed, index

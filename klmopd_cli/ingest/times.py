@@ -27,7 +27,8 @@ WHOLE_DATE = (  # 2010-12-01, 20101201T, 1 Dec 2010, Dec 1, 2010
 )
 TIME_CELL = re.compile(r"\d{1,4}[./-]\d\d?[./-]\d|.*\d:\d\d|\d{8,}(\.\d+)?$")
 DIGIT_DATES = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
-SAMPLE_CELLS = 100  # of each chunk, to tell what a column's numbers count
+SAMPLE_CELLS = 100  # of each chunk, to tell whether a column's numbers are dates or Unix times
+SPREADSHEET_EPOCH = 25_569.0  # a spreadsheet's day number for 1970-01-01
 ORDERS = {"day-first": r"\3-\2-\1", "month-first": r"\3-\1-\2", "year-first": r"\1-\2-\3"}
 
 
@@ -35,22 +36,22 @@ def microseconds(moment: datetime) -> int:
     return (moment - EPOCH) // timedelta(microseconds=1)
 
 
-def compact_times(column: Column, form: str | None) -> pa.Array:
-    """Converts at once what needs no look at the rest of the column: integers and ISO times."""
+def compact_times(column: Column, form: str | None) -> Column:
+    """Converts integers and ISO times at once, to save memory. Other forms stay as text."""
     if pa.types.is_timestamp(column.cells.type) or pa.types.is_date(column.cells.type):
-        return column.cells.cast(pa.timestamp("us"), safe=False)
+        return column._replace(cells=column.cells.cast(pa.timestamp("us"), safe=False))
     if form and "%" in form:
-        return as_text(column)
+        return column._replace(cells=as_text(column))
     if is_numeric(column.cells):
-        return column.cells
-    text = as_text(column)
-    first = text[0].as_py()
+        return column
+    cells = as_text(column)
+    first = cells[0].as_py()
     zone = "UTC" if re.search(r":.*[Z+-]", first) else None
     kind = pa.int64() if first.lstrip("-").isdecimal() else pa.timestamp("us", zone)
     with suppress(pa.ArrowInvalid):
-        text[:1].cast(kind)  # a failing cast is slow, so one cell goes first
-        return text.cast(kind)
-    return text
+        cells[:1].cast(kind)  # a failing cast is slow, so one cell is tried first
+        cells = cells.cast(kind)
+    return column._replace(cells=cells)
 
 
 def read_times(chunks: Sequence[pa.Array], form: str | None, place: str) -> Iterator[np.ndarray]:
@@ -64,9 +65,9 @@ def read_times(chunks: Sequence[pa.Array], form: str | None, place: str) -> Iter
         if chunk.type == pa.string():
             yield next(parsed)
         elif is_numeric(chunk):
-            yield _from_numbers(chunk.to_numpy(zero_copy_only=False), unit)
+            yield _from_numbers(np.asarray(chunk), unit)
         else:
-            yield _in_range(chunk.to_numpy(zero_copy_only=False).view(np.int64))
+            yield _in_range(np.asarray(chunk).view(np.int64))
 
 
 def _in_range(times: np.ndarray) -> np.ndarray:
@@ -74,14 +75,14 @@ def _in_range(times: np.ndarray) -> np.ndarray:
 
 
 def _unit_of(chunks: Sequence[pa.Array], place: str) -> str | None:
-    """What most of a column's numbers are, so that a stray one cannot change how the rest read."""
+    """A pattern if most numbers are dates like 20220425, or None for Unix times."""
     samples = [np.empty(0)]
     for chunk in (each for each in chunks if not pa.types.is_timestamp(each.type)):
         sample = chunk[:: 1 + len(chunk) // SAMPLE_CELLS]
         if not is_numeric(sample):
             plain = sample.filter(pc.match_substring_regex(sample, r"^\d+([.,]\d+)?$"))
             sample = pc.replace_substring(plain, ",", ".").cast(pa.float64())
-        samples.append(sample.to_numpy(zero_copy_only=False))
+        samples.append(np.asarray(sample))
     numbers = np.concatenate(samples)
     if not len(numbers := numbers[numbers > 0]):
         return None
@@ -90,10 +91,11 @@ def _unit_of(chunks: Sequence[pa.Array], place: str) -> str | None:
         return np.count_nonzero((values >= low) & (values < high)) / len(numbers)
 
     for digits, pattern in DIGIT_DATES.items():
+        # Ten digits that start below 1990 are likelier to be Unix seconds.
         dates = share(numbers / 10 ** (digits - 4), 1990 if digits == 10 else 1900, 2101)
         if dates > 0.5 and np.mean(_from_numbers(numbers, pattern) != UNREADABLE) >= 0.5:
             return pattern
-    if share(numbers, 30_000, 60_000) > 0.9:
+    if share(numbers, 30_000, 60_000) > 0.9:  # as day numbers, 1982 to 2064
         doubt = "a spreadsheet's day number. Set data.time_format to spreadsheet or seconds"
     elif share(numbers[(numbers > 1e6) & (numbers < 32e6)] % 10_000, 1990, 2040) > 0.9:
         doubt = "a date that ends in its year. Set data.time_format to '%d%m%Y' or '%m%d%Y'"
@@ -107,10 +109,12 @@ def _from_numbers(numbers: np.ndarray, unit: str | None) -> np.ndarray:
         distinct, index = np.unique(numbers, return_inverse=True)
         return _dates([f"{number:.0f}" for number in distinct], unit)[index]
     if unit == "spreadsheet":
-        numbers, unit = np.round((numbers - 25_569.0) * 86_400), "seconds"
-    # Any time from 1973 to 5138 has another number of digits in each unit.
-    size = np.searchsorted([1e11, 1e14, 1e17], np.abs(numbers), side="right") if not unit else 0
-    scale = TIME_UNITS[unit] if unit else np.array([*TIME_UNITS.values()])[size]
+        numbers, unit = np.round((numbers - SPREADSHEET_EPOCH) * 86_400), "seconds"
+    if unit:
+        scale: Any = TIME_UNITS[unit]
+    else:  # a time from 1973 to 5138 has a different number of digits in each unit
+        size = np.searchsorted([1e11, 1e14, 1e17], np.abs(numbers), side="right")
+        scale = np.array([*TIME_UNITS.values()])[size]
     with np.errstate(over="ignore", invalid="ignore"):
         return _in_range(np.round(numbers * scale))
 
@@ -159,11 +163,11 @@ def _short_dates(texts: Any, form: str | None, place: str) -> np.ndarray:
 
 
 def _written_dates(texts: Any) -> np.ndarray:
-    """ISO times, then forms such as `1 Dec 2010 8:26 AM`. None borrows a part from today."""
-    # Left in, `GMT` would turn the sign of `GMT+08:00` round, as it does in POSIX.
+    """ISO times, then forms such as `1 Dec 2010 8:26 AM`."""
+    # pandas reads `GMT+08:00` as eight hours behind, as POSIX does, so the name is removed.
     texts = texts.str.replace(r"\(?(?i:UTC|GMT|Z) ?([+-][\d:]+)\)?( \(.*\))?", r"\1", regex=True)
     texts = texts.str.replace(r" ?(UTC|GMT)$", "Z", regex=True).str.replace("\u202f", " ")
-    texts = texts.where(texts.str.match(WHOLE_DATE))
+    texts = texts.where(texts.str.match(WHOLE_DATE))  # pandas would fill a gap from today's date
     times = _dates(texts, "ISO8601")
     return np.maximum(times, _dates(texts.where(times == UNREADABLE), "mixed"))
 

@@ -20,10 +20,6 @@ def is_numeric(cells: pa.Array) -> bool:
     return bool(pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type))
 
 
-def mask(flags: pa.Array) -> np.ndarray:
-    return flags.to_numpy(zero_copy_only=False)
-
-
 def as_text(column: Column) -> pa.Array:
     """Text without the spaces round it; empty where there is no value."""
     cells = getattr(column.cells, "storage", column.cells)
@@ -50,14 +46,14 @@ def as_text(column: Column) -> pa.Array:
 def as_ids(column: Column) -> pa.Array:
     """As typed, except that `17850.0`, which is how pandas writes it, is the ID `17850`."""
     if pa.types.is_floating(column.cells.type):
-        values = np.abs(column.cells.to_numpy(zero_copy_only=False))
+        values = np.abs(np.asarray(column.cells))
         rounded = values >= 2.0 ** (np.finfo(values.dtype).nmant + 1)
         column.refuse(rounded, "the ID is a float too large to keep its digits. Store IDs as text")
     ids = as_text(column)
     if pa.types.is_integer(column.cells.type) or not pc.ascii_is_alnum(ids).false_count:
         return ids
     column._replace(cells=ids).refuse(
-        mask(pc.match_substring_regex(ids, ROUNDED_ID)),
+        np.asarray(pc.match_substring_regex(ids, ROUNDED_ID)),
         f"the ID {{}} in column {column.name!r} was rounded to scientific notation, as a "
         "spreadsheet does to long numbers. Export it again with that column as text",
     )
@@ -72,23 +68,29 @@ def ids_of(values: Iterable[object], place: str) -> pa.Array:
     return as_ids(Column(texts, 1 + np.arange(len(texts)), place, place))
 
 
+def dictionary_of(chunks: Sequence[pa.Array]) -> tuple[pa.Array, list[np.ndarray]]:
+    """The distinct texts of all chunks, and for each chunk its rows' indices among them."""
+    encoded = pa.chunked_array(chunks, pa.string()).dictionary_encode().chunks
+    texts = encoded[-1].dictionary if encoded else pa.array([], pa.string())  # all share it
+    return texts, [chunk.indices.to_numpy() for chunk in encoded]
+
+
 def by_distinct(
     chunks: Sequence[pa.Array], parse: Callable[[pa.Array], np.ndarray]
 ) -> Iterator[np.ndarray]:
-    """Parses each distinct text once, with all in view: one value can settle how the rest read."""
-    encoded = pa.chunked_array(chunks, pa.string()).dictionary_encode().chunks
-    if encoded:
-        values = parse(encoded[-1].dictionary)
-        yield from (values[chunk.indices.to_numpy()] for chunk in encoded)
+    """Parses all distinct texts together, since one value can settle how the rest are read."""
+    texts, indices = dictionary_of(chunks)
+    values = parse(texts)
+    yield from (values[each] for each in indices)
 
 
 def parse_numbers(texts: pa.Array, decimal: str | None, separator: str, place: str) -> np.ndarray:
     """float64, with NaN for what is not a number."""
     bare = pc.utf8_lower(texts)
     for pattern, replacement in (
-        (r"^\p{Sc}\pZ?|\pZ?\p{Sc}$", ""),
+        (r"^\p{Sc}\pZ?|\pZ?\p{Sc}$", ""),  # a currency sign
         (r"^[-\x{2212}]\p{Sc}?", "-"),
-        (r"^\(\p{Sc}?(.*)\)$", r"-\1"),
+        (r"^\(\p{Sc}?(.*)\)$", r"-\1"),  # accountants write -4 as (4) or 4-
         (r"^(.*\d)-$", r"-\1"),
         (r"^(true|yes)$", "1"),
         (r"^(false|no)$", "0"),
@@ -97,19 +99,19 @@ def parse_numbers(texts: pa.Array, decimal: str | None, separator: str, place: s
     point, comma = _numbers(bare, ".", ","), _numbers(bare, ",", ".")
     if decimal:
         return point if decimal == "." else comma
-    failures = np.isnan(point).sum() - np.isnan(comma).sum()
-    differing = texts.filter(np.abs(point - comma) > 0)
-    # `1.234` is in doubt beside semicolons, which go with decimal commas, and in a spreadsheet
-    # beside smaller numbers that have no decimals.
+    point_failures, comma_failures = np.isnan(point).sum(), np.isnan(comma).sum()
+    # `1,234` is always in doubt. So is `1.234` beside semicolons, which go with decimal commas,
+    # and in a spreadsheet whose smaller numbers have no decimals.
+    doubtful = texts.filter(np.abs(point - comma) > 0)
     has_whole = pc.match_substring_regex(bare, r"^\d{2,3}$").true_count
-    either_mark = separator == ";" or (separator == "\t" and has_whole)
-    doubtful = differing.filter(pc.match_substring(differing, "" if either_mark else ","))
-    if failures == 0 and len(doubtful):
+    if not (separator == ";" or (separator == "\t" and has_whole)):
+        doubtful = doubtful.filter(pc.match_substring(doubtful, ","))
+    if point_failures == comma_failures and len(doubtful):
         raise InputError(
             f"{place}: the mark in {doubtful[0].as_py()!r} could be a decimal or a thousands "
             "mark. Set data.decimal to '.' or ','"
         )
-    return comma if failures > 0 else point
+    return comma if point_failures > comma_failures else point
 
 
 def _numbers(texts: pa.Array, mark: str, group: str) -> np.ndarray:

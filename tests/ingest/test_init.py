@@ -1,6 +1,7 @@
 """`init` is right, or it asks."""
 
 import json
+import random
 import re
 from pathlib import Path
 
@@ -84,6 +85,35 @@ def test_movielens_is_known_without_a_header_and_the_user_is_told(separator):
     remarks = []
     propose_spec("log", warn=remarks.append)
     assert "user is taken to be column1" in remarks[0]
+
+
+def ratings(users, items, sitting):
+    """(user, item, stars, time) in time order. A user rates `sitting` items in a row."""
+    chance = random.Random(0)
+    raters = [chance.randrange(users) for _ in range(1200 // sitting)]
+    return [
+        (raters[n // sitting], chance.randrange(items), chance.randint(1, 5), 880_000_000 + 60 * n)
+        for n in range(1200)
+    ]
+
+
+def user_column(rows):
+    Path("log").write_text("".join("\t".join(map(str, row)) + "\n" for row in rows))
+    return re.search(r"  user: (\S+)", propose_spec("log"))[1]
+
+
+@pytest.mark.parametrize(("users", "items"), [(25, 40), (40, 25), (200, 30), (30, 200)])
+def test_sittings_show_which_unnamed_column_is_the_user(users, items):
+    rows = ratings(users, items, sitting=4)
+    swapped = [(item, user, stars, time) for user, item, stars, time in rows]
+    assert user_column(rows) == user_column(sorted(rows)) == "column1"
+    assert user_column(swapped) == user_column(sorted(swapped)) == "{choose:"
+
+
+def test_without_sittings_only_a_log_with_the_proportions_of_movielens_is_taken():
+    assert user_column(ratings(25, 40, sitting=1)) == "column1"
+    assert user_column(sorted(ratings(25, 40, sitting=1))) == "{choose:"
+    assert user_column(ratings(30, 200, sitting=1)) == "{choose:"
 
 
 @pytest.mark.parametrize(("separator", "prefix"), [(",", "B0"), (",", ""), ("\t", "")])

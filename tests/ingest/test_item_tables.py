@@ -64,18 +64,39 @@ def test_bad_vectors_are_refused_by_row(saved, content, message):
 
 @pytest.mark.parametrize(
     "content",
-    ["7\n10\n7", '\ufeffSKU\r\n"7"\r\n\r\n 10 \r\n', "7.0\n10.0\n", pd.DataFrame({"n": [7, 10]})],
+    [
+        "7\n10\n7",
+        '\ufeffSKU\r\n"7"\r\n\r\n 10 \r\n',
+        "7.0\n10.0\n",
+        "7,,\n10,,\n",
+        pd.DataFrame({"n": [7, 10]}),
+        "In stock\nsku\n7\n10\n",
+        "Stock, May 2024\nExported by the shop\n\nItem ID\n7\n10\n",
+    ],
 )
 def test_a_list_of_items_needs_no_header(saved, content):
     assert read_item_list(saved(content)).to_pylist() == ["7", "10"]
 
 
 @pytest.mark.parametrize(
-    ("text", "message"), [("", "no items"), ("sku,n\nx,0\n", "several columns")]
+    ("text", "message"),
+    [
+        ("", "no items"),
+        ("sku,n\nx,0\n", "several columns"),
+        ("7,\n10,0\n", "several columns"),
+        ("7,10,12\n", "several columns"),
+        ("Stock of 3 May\n\n7\n10\n", "'Stock of 3 May', could be a title or an item"),
+        ("Bestand\n85123A\n7\n", "'Bestand', could be a title"),
+        ("In stock\napple\npear\n", "'In stock', could be a title"),
+    ],
 )
-def test_an_empty_or_wider_list_is_refused(saved, text, message):
+def test_an_empty_wider_or_doubtful_list_is_refused(saved, text, message):
     with pytest.raises(InputError, match=message):
         read_item_list(saved(text))
+
+
+def test_a_header_settles_that_a_word_is_an_item(saved):
+    assert read_item_list(saved("item\nPOST\n7\n10\n")).to_pylist() == ["POST", "7", "10"]
 
 
 def test_items_in_a_list_may_hold_spaces_and_accents(tmp_path):

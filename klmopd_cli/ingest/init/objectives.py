@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from klmopd_cli.ingest.init.events import is_purchase, is_unwanted
-from klmopd_cli.ingest.init.roles import Guess, is_rating, name_rank
+from klmopd_cli.ingest.init.roles import FULL, Guess, is_rating, name_rank
 from klmopd_cli.ingest.init.sample import Profile, Sample
 from klmopd_cli.spec.data import event_name
 from klmopd_cli.spec.experiment import is_objective_name
@@ -96,8 +96,10 @@ def _amounts(part: Part, events: Sequence[str]) -> list[Profile]:
     taken = [guess.columns[0] for guess in part.roles.values() if guess.is_sure]
     for each in part.sample.columns.values():
         is_label = re.search(r"^$|^unnamed|(id|\bno|code|date|index|year|category)$", each.words)
-        if each not in taken and not is_label and (each.numbers[rows] > 0).any():
-            amounts += [each] if np.isfinite(each.numbers[rows]).mean() > 0.9 else []
+        if each in taken or is_label or not (each.numbers[rows] > 0).any():
+            continue
+        if np.isfinite(each.numbers[rows]).mean() > FULL:
+            amounts.append(each)
     return amounts
 
 

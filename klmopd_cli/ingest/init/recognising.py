@@ -12,11 +12,12 @@ from klmopd_cli.ingest.tables import matching_columns, plain
 from klmopd_cli.spec.data import DataSpec, Source, event_name
 from klmopd_cli.spec.presets import PRESETS
 
-UNNAMED_ROLES = 2.5  # rows with times and no header: likelier the log than a table of two roles
+# A table with times but no header ranks between those that name two and three of the roles.
+UNNAMED_ROLES = 2.5
 
 
 def find_logs(files: dict[str, Path], source: Source) -> dict[str, str]:
-    """The files to sample: one, or one for each event that files are named after, with it."""
+    """The files to sample, each with the event that it is named after, or else with none."""
     if len(files) == 1:
         return dict.fromkeys(files, "")
     layouts: dict[str, tuple] = {}

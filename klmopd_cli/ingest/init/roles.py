@@ -52,6 +52,9 @@ FEW_VALUES = 10  # a rating has five, or ten with halves
 MAX_EVENT_KINDS = 200
 FULL = 0.9  # of the fullest candidate's share of filled cells
 DAY = 86_400e6
+# A person rates many items in one sitting, so in time order a user's rows follow one another.
+SOME_RUNS, MANY_RUNS = 0.1, 0.3  # shares of the rows
+MOVIELENS_ITEMS_PER_USER = 2  # at most; MovieLens 100K has 1.8
 
 
 class Guess(NamedTuple):
@@ -99,7 +102,7 @@ def _recurs(column: Profile) -> bool:
     """Many values, some of them more than once: neither a rating nor a row's own ID."""
     rows = column.counts.total()
     if any(re.match(ROUNDED_ID, cell) for cell in list(column.counts)[:FEW_VALUES]):
-        return True  # it had many values once, and the reader will say what became of them
+        return True  # a spreadsheet rounded these IDs, which the reader will report
     return rows < ENOUGH_ROWS or FEW_VALUES < len(column.counts) < rows
 
 
@@ -156,16 +159,31 @@ def is_rating(column: Profile) -> bool:
 
 
 def _is_movielens(sample: Sample) -> bool:
-    """Review dumps with commas come in both orders, so only its other separators count."""
+    """Files of its layout come in both orders, so the rows must show that the user is first."""
     if "header" not in sample.form or len(sample.columns) != 4 or sample.separator in ",;|":
         return False
     user, item, rating, time = sample.columns.values()
-    return (
-        all(cell.isdecimal() for each in (user, item, time) for cell in each.counts)
-        and is_rating(rating)
-        and time.times is not None
-        and FEW_VALUES < len(user.counts) < len(item.counts)
+    if not all(cell.isdecimal() for each in (user, item, time) for cell in each.counts):
+        return False
+    if not is_rating(rating) or time.times is None or len(user.counts) <= FEW_VALUES:
+        return False
+    user_runs, item_runs = _runs_in_time(user, time), _runs_in_time(item, time)
+    if max(user_runs, item_runs) > SOME_RUNS:
+        return user_runs > MANY_RUNS and item_runs < SOME_RUNS
+    # With no sittings to go by: item-first dumps are grouped by item, or have far more users.
+    is_chronological = bool(np.all(np.diff(time.numbers) >= 0))
+    return is_chronological and 1 < len(item.counts) / len(user.counts) < MOVIELENS_ITEMS_PER_USER
+
+
+def _runs_in_time(column: Profile, time: Profile) -> float:
+    """The share of rows that repeat the value before them in time, above what chance gives."""
+    shuffled = np.random.default_rng(0).permutation(len(column.cells))  # so that ties tell nothing
+    in_time = shuffled[np.argsort(time.numbers[shuffled], kind="stable")]
+    cells = np.array(column.cells)
+    by_time, by_chance = (
+        np.mean(cells[rows[1:]] == cells[rows[:-1]]) for rows in (in_time, shuffled)
     )
+    return float(by_time - by_chance)
 
 
 def _time(free: list[Profile]) -> Guess:

@@ -17,7 +17,7 @@ from klmopd_cli.ingest.formats import PARQUET, WORKBOOKS, magic_of
 from klmopd_cli.ingest.parts import open_part
 from klmopd_cli.ingest.tables import Column, Table
 from klmopd_cli.ingest.times import TIME_CELL, UNREADABLE, read_times
-from klmopd_cli.ingest.values import PANDAS_ID, as_text, parse_numbers
+from klmopd_cli.ingest.values import PANDAS_ID, as_text, dictionary_of, parse_numbers
 from klmopd_cli.spec.data import Source
 
 SAMPLE_ROWS = 100_000
@@ -56,9 +56,9 @@ class Profile:
     @cached_property
     def numbers(self) -> np.ndarray:
         """[row] float64, NaN where there is no number, by the decimal mark that reads more."""
-        texts = pa.array(self.cells, pa.string()).dictionary_encode()
-        readings = [parse_numbers(texts.dictionary, mark, "", "") for mark in ".,"]
-        return min(readings, key=lambda each: np.isnan(each).sum())[texts.indices.to_numpy()]
+        texts, (index,) = dictionary_of([pa.array(self.cells, pa.string())])
+        readings = [parse_numbers(texts, mark, "", "") for mark in ".,"]
+        return min(readings, key=lambda each: np.isnan(each).sum())[index]
 
     @cached_property
     def times(self) -> np.ndarray | None:
