@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from klmopd_cli.report.analysis.comparison import compare, standings
+from klmopd_cli.report.analysis.comparison import comparisons
 from klmopd_cli.report.reading.paths import read_paths
 from klmopd_cli.spec.systems import ARMS, MAIN_ARMS
 
@@ -37,16 +37,16 @@ def scores(experiment, metric="recall"):
 @cache
 def detectable(experiment):
     (study,) = read_paths([REFERENCE / experiment])
-    pairs = [*compare(study, study.primary).values(), *standings(study)]
-    return {(pair.row, pair.baseline) for pair in pairs if pair.detectable}
+    return {pair for pair, line in comparisons(study).items() if line.detectable}
 
 
 def change(experiment, row):
     arm, baseline = row.split(" against ")
     means = scores(experiment).mean()
     ratio = means[arm] / means[baseline] - 1
-    mark = ("↑" if ratio > 0 else "↓") * ((arm, baseline) in detectable(experiment))
-    return f"{mark}{ratio:+.1%}"
+    if (arm, baseline) in detectable(experiment):
+        return f"{'↑' if ratio > 0 else '↓'}{ratio:+.1%}"
+    return f"{ratio:+.1%}"
 
 
 def interval(experiment, row):
@@ -60,7 +60,7 @@ FIGURES = {
     "Joint Recall@20": lambda experiment, arm: f"{scores(experiment)[arm].mean():.4f}",
     "New-item recall@20": lambda name, arm: f"{scores(name, 'recall_new')[arm].mean():.4f}",
     "Change": change,
-    "95% interval": interval,
+    "95% interval over seeds": interval,
 }
 
 
@@ -69,7 +69,7 @@ def test_the_figures_are_those_of_the_reference_results(page):
     checked = 0
     for (title, *logs), rows in tables(ROOT / page):
         figure = FIGURES.get(title.removesuffix(", no copying"))
-        suffix = "+model.copy_history=false" * title.endswith(", no copying")
+        suffix = "+model.copy_history=false" if title.endswith(", no copying") else ""
         for row, *cells in rows if figure else ():
             assert cells == [figure(log + suffix, row) for log in logs], (title, row)
             checked += len(cells)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from klmopd_cli.cli.options import RESULTS
+from klmopd_cli.errors import InputError
 
 if TYPE_CHECKING:
     from klmopd_cli.report.analysis.view import View
@@ -47,11 +48,14 @@ def report(
         Path, typer.Option(metavar="DIR", help="The folder to read when no PATH is given.")
     ] = RESULTS,
     baseline: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Compare every row with this one.")
+        str | None, typer.Option(metavar="NAME", help="Also compare every arm with this system.")
     ] = None,
     format: Annotated[
         ReportFormat | None, typer.Option(help="By default a table on a terminal, else CSV.")
     ] = None,
+    paper: Annotated[
+        bool, typer.Option("--paper", help="Print only the table of methods by data sets.")
+    ] = False,
     html: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write a self-contained page with plots.")
     ] = None,
@@ -61,7 +65,7 @@ def report(
     plot_format: Annotated[PlotFormat, typer.Option(help="For --plots.")] = PlotFormat.pdf,
     require_better: Annotated[
         str | None,
-        typer.Option(metavar="ARM", help="Exit with 3 unless ARM detectably beats its baseline."),
+        typer.Option(metavar="ARM", help="Exit with 3 unless ARM gains, and no baseline beats it."),
     ] = None,
     quiet: Annotated[bool, typer.Option("--quiet", help="Print only errors on stderr.")] = False,
     experiment: Annotated[list[str] | None, _filter("experiment")] = None,
@@ -72,16 +76,18 @@ def report(
 ) -> None:
     """Summarise results, and compare the arms seed by seed."""
     from klmopd_cli.cli.output import resolve_format, say
-    from klmopd_cli.report.analysis.verdicts import detectably_better
+    from klmopd_cli.report.analysis.verdicts import check_better
     from klmopd_cli.report.analysis.view import select
     from klmopd_cli.report.reading.paths import read_paths, read_results
 
+    if paper and format in (ReportFormat.csv, ReportFormat.json):
+        raise InputError("--paper prints a table. Choose --format table, markdown or latex.")
     given = {"experiment": experiment, "arm": arm, "objective": objective, "metric": metric, "k": k}
     experiments = read_paths(paths) if paths else read_results(out)
     views = select(experiments, baseline, {key: list(v or ()) for key, v in given.items()})
     # Taken from the experiments, since a filter must not hide one in which the arm fails.
     required = [
-        detectably_better(each, require_better, baseline)
+        check_better(each, require_better, baseline)
         for each in experiments
         if require_better is not None and each.name in (experiment or [each.name])
     ]
@@ -95,29 +101,36 @@ def report(
         from klmopd_cli.report.render.page import write_plots
 
         messages.insert(0, f"Wrote {write_plots(views, plots, plot_format)} to {plots}")
-    _show(views, format or ReportFormat(resolve_format(None)), quiet)
+    default = ReportFormat.markdown if paper else ReportFormat(resolve_format(None))
+    _show(views, format or default, paper, quiet)
     if messages and not quiet:
         say("\n".join(messages))
     if not all(better for better, _ in required):
         raise typer.Exit(NOT_BETTER)
 
 
-def _show(views: "list[View]", format: ReportFormat, quiet: bool) -> None:
+def _show(views: "list[View]", format: ReportFormat, paper: bool, quiet: bool) -> None:
     from klmopd_cli.cli import output
     from klmopd_cli.report.analysis.view import report_rows
+    from klmopd_cli.report.content.diagnostics import example_tables
+    from klmopd_cli.report.content.paper import paper_table
+    from klmopd_cli.report.content.summary import report_blocks, verdict_blocks
     from klmopd_cli.report.content.sweeps import sweep_blocks
-    from klmopd_cli.report.content.tables import plain_blocks, summary_blocks
     from klmopd_cli.report.render.markup import to_latex, to_markdown
     from klmopd_cli.report.render.terminal import Screen
 
-    as_rows = format in (ReportFormat.csv, ReportFormat.json)
-    summarise = plain_blocks if as_rows else summary_blocks
-    blocks = [block for view in views for block in summarise(view)] + sweep_blocks(views)
-    if as_rows:
+    if format in (ReportFormat.csv, ReportFormat.json):
         output.write_rows(report_rows(views), output.Format(format))
         if not quiet:
-            output.stderr_console().print(Screen(blocks))
-    elif format is ReportFormat.table:
+            blocks = [b for view in views for b in (*verdict_blocks(view), *example_tables(view))]
+            output.stderr_console().print(Screen(blocks + sweep_blocks(views)))
+        return
+    blocks = []
+    if not paper:
+        blocks = [block for view in views for block in report_blocks(view)] + sweep_blocks(views)
+    if paper or format is not ReportFormat.table:
+        blocks.append(paper_table(views))
+    if format is ReportFormat.table:
         output.stdout_console().print(Screen(blocks))
     else:
         output.write_text((to_latex if format is ReportFormat.latex else to_markdown)(blocks))

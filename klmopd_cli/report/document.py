@@ -1,5 +1,6 @@
 """What a report is made of, before it is rendered for a terminal, a paper or a page."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -22,10 +23,9 @@ class Heading:
 
 @dataclass(frozen=True)
 class Verdict:
-    question: str
-    answer: str
-    # `gain` and `loss` are detectable differences; `behind` is a lower mean that calls for a look.
-    outcome: Literal["gain", "loss", "behind", "open"] = "open"
+    text: str
+    # `gain` and `loss` are detectable differences; `caution` calls for a look, but is no finding.
+    outcome: Literal["gain", "loss", "caution", "open"] = "open"
 
 
 @dataclass(frozen=True)
@@ -35,11 +35,13 @@ class Table:
     groups: list[list[list[str]]]  # [group, row, column], with a rule between groups
     caption: str = ""
     labels: int = 1  # how many leading columns name the row
+    widest: int = LABEL_WIDTH  # a longer cell wraps
+    key: str = ""  # for LaTeX's \label
 
     def widths(self) -> list[int]:
         rows = [row for group in self.groups for row in group]
         cells = [[*name.split(), *(row[i] for row in rows)] for i, name in enumerate(self.header)]
-        return [min(LABEL_WIDTH, max(len(printable(c)) for c in column)) for column in cells]
+        return [min(self.widest, max(len(printable(c)) for c in column)) for column in cells]
 
     def split(self, limit: int) -> Iterator["Table"]:
         """The table in parts of at most `limit` characters across, each with the label columns."""
@@ -57,10 +59,16 @@ class Table:
                 header=[self.header[i] for i in part],
                 groups=[[[row[i] for i in part] for row in group] for group in self.groups],
                 caption=self.caption if part is parts[-1] else "",
+                key=self.key if part is parts[0] else "",
             )
 
 
 Block = Heading | Table | Verdict | str
+
+
+def decimals(level: float) -> int:
+    """Enough to give a score at least three significant digits."""
+    return min(8, max(4, 2 - math.floor(math.log10(level)))) if level > 0 else 4
 
 
 def counted(number: int, noun: str) -> str:

@@ -15,11 +15,12 @@ COLUMNS = {
     "timings": "experiment,seed,stage,arm,seconds,requests",
     "curves": "experiment,seed,stage,arm,step,quantity,value",
     "user_groups": "experiment,seed,arm,objective,group,hits,weight",
+    "diagnostics": "experiment,seed,arm,objective,quantity,value",
 }
 
 
 def metrics_text(scores, name="shop", window="test", fingerprint="f1"):
-    """Joint Recall@20 alone. `scores` gives each row's values, by seed; None skips a seed."""
+    """Joint Recall@20 alone. `scores` gives each system's values, by seed; None skips a seed."""
     return HEADER + "".join(
         f"{name},{seed},{arm},joint,recall,20,{value},{window},{fingerprint}\n"
         for arm, values in scores.items()
@@ -28,22 +29,47 @@ def metrics_text(scores, name="shop", window="test", fingerprint="f1"):
     )
 
 
-def write_record(folder, digest="d1", importance=None, window="test", **sections):
+def words(text):
+    return " ".join(text.split())
+
+
+def write_table(folder, stem, rows):
+    frame = pd.DataFrame([(folder.name, *row) for row in rows], columns=COLUMNS[stem].split(","))
+    frame.to_csv(folder / f"{stem}.csv", index=False, lineterminator="\n")
+
+
+def write_users(folder, seeds, **objectives):
+    """Each objective has every system's hits, and the scored weight, by group of users."""
+    rows = [
+        (seed, name, objective, group, *figures)
+        for objective, (hits, weight) in objectives.items()
+        for name in hits
+        for seed in range(seeds)
+        for group, figures in enumerate(zip(hits[name], weight, strict=True))
+    ]
+    write_table(folder, "user_groups", rows)
+
+
+def write_manifest(
+    folder, digest="d1", importance=None, window="test", catalogue=500, maths=None, **sections
+):
     importance = importance or {"click": 1, "buy": 1}
     settings = {
         "objectives": {name: {"importance": value} for name, value in importance.items()},
         "model": {"backbone": "compact", "copy_history": True},
         "evaluation": {"window": window},
     }
-    data = {"label": "events.csv", "simulated": False, "digest": digest, "rows": 12000}
-    record = {"format": 1, "fingerprint": "f1", "data": data, "settings": settings | sections}
-    (folder / "experiment.json").write_text(json.dumps(record))
+    data = {"label": "events.csv", "simulated": False, "digest": digest, "catalogue": catalogue}
+    manifest = {"format": 1, "fingerprint": "f1", "data": data, "settings": settings | sections}
+    if maths:
+        manifest |= {"format": 2, "maths": maths}
+    (folder / "experiment.json").write_text(json.dumps(manifest))
 
 
-def write_small(folder, scores, window="test", **record):
+def write_small(folder, scores, window="test", **manifest):
     folder.mkdir(parents=True)
     (folder / "metrics.csv").write_text(metrics_text(scores, folder.name, window))
-    write_record(folder, window=window, **record)
+    write_manifest(folder, window=window, **manifest)
     return folder
 
 
@@ -58,9 +84,9 @@ def write_full(folder, arms=ARMS, objectives=("click", "interest", "revenue"), s
         for position in (1, 2, 3):
             for name, share in zip(objectives, rng.dirichlet([9] * len(objectives)), strict=True):
                 rows["calibration"].append((seed, name, position, share / position, share, 512))
-        for place, arm in enumerate(names):
+        for rank, arm in enumerate(names):
             noise = 0 if arm in BASELINES else rng.normal(0, 0.001, len(objectives))
-            recall = np.linspace(0.2, 0.1, len(objectives)) - 0.002 * place + noise
+            recall = np.linspace(0.2, 0.1, len(objectives)) - 0.002 * rank + noise
             values = dict(zip(objectives, recall, strict=True)) | {"joint": recall.mean()}
             for objective, value in values.items():
                 for metric, factor in (("recall", 1), ("ndcg", 0.6), ("recall_new", 0.2)):
@@ -75,19 +101,22 @@ def write_full(folder, arms=ARMS, objectives=("click", "interest", "revenue"), s
                     (seed, arm, objective, *row, 100) for row in enumerate(hits)
                 ]
             rows["timings"].append((seed, "evaluate", arm, 1.0, 100))
-            if arm not in BASELINES:
-                _add_training(rows, seed, arm, objectives, 1 + place / 20)
+            for quantity in ("recall/item/new", "share/item/new", "coverage", "repeat_slots"):
+                rows["diagnostics"].append((seed, arm, "joint", quantity, values["joint"]))
+            if arm in BASELINES:
+                rows["timings"].append((seed, "baseline", arm, 7.0, 100))
+            else:
+                _add_training(rows, seed, arm, objectives, 1 + rank / 20)
     folder.mkdir(parents=True)
     digests = {}
-    for stem, header in COLUMNS.items():
-        frame = pd.DataFrame([(folder.name, *row) for row in rows[stem]], columns=header.split(","))
-        content = frame.to_csv(index=False, lineterminator="\n").encode()
-        (folder / f"{stem}.csv").write_bytes(content)
+    for stem in COLUMNS:
+        write_table(folder, stem, rows[stem])
+        content = (folder / f"{stem}.csv").read_bytes()
         digests[f"{stem}.csv"] = ["0" * 64, hashlib.sha256(content).hexdigest()]
     (folder / "checksums.json").write_text(json.dumps(digests))
     run = {"started": "2026-01-01T10:00", "command": "klmopd ablate", "versions": {"torch": "2.13"}}
     (folder / "runs.jsonl").write_text(json.dumps(run | {"device": "cpu", "threads": 2}) + "\n")
-    write_record(folder, importance=dict.fromkeys(objectives, 1))
+    write_manifest(folder, importance=dict.fromkeys(objectives, 1))
     return folder
 
 

@@ -5,10 +5,13 @@ import subprocess
 import sys
 
 import pytest
+from rich.console import Console
 
 from klmopd_cli.errors import InputError
-from klmopd_cli.spec.systems import ARMS
-from tests.report.folders import COLUMNS, metrics_text, write_small
+from klmopd_cli.report.reading.paths import read_experiment
+from klmopd_cli.report.render.terminal import summary
+from klmopd_cli.spec.systems import ARMS, MAIN_ARMS
+from tests.report.folders import metrics_text, words, write_small
 
 FLAT = [0.1, 0.1, 0.1]
 SCORES = {
@@ -22,10 +25,6 @@ SCORES = {
 
 def rows(result):
     return {row["arm"]: row for row in csv.DictReader(io.StringIO(result.stdout))}
-
-
-def words(text):
-    return " ".join(text.split())
 
 
 def p_of(t):
@@ -54,7 +53,7 @@ def test_piped_output_is_csv_with_each_arm_against_its_own_baseline(run):
     assert run("-", "--quiet", stdin=metrics_text(SCORES)).stderr == ""
 
 
-def test_a_named_baseline_compares_every_row_but_corrects_only_the_arms(run):
+def test_a_named_baseline_compares_every_system_but_corrects_only_the_arms(run):
     table = rows(run("-", "--baseline", "mopd", stdin=metrics_text(SCORES)))
     assert float(table["initial"]["p_value"]) == pytest.approx(p_of(4 * 3**0.5))
     assert (table["initial"]["p_holm"], table["mopd"]["difference"]) == ("", "")
@@ -97,29 +96,20 @@ def test_the_exit_code_says_whether_an_arm_is_detectably_better(run):
         run("-", "--require-better", "kl-mopd", stdin=metrics_text({"kl-mopd": FLAT}))
 
 
-@pytest.mark.parametrize(("hits", "doubted"), [((2, 2, 2), False), ((6, 0, 0), True)])
-def test_a_gain_that_rests_on_few_users_is_flagged(run, tmp_path, hits, doubted):
-    scores = {"kl-mopd": [0.2, 0.2], "mopd": [0.1, 0.1]}
-    folder = write_small(tmp_path / "shop", scores, importance={"click": 1})
-    lines = [
-        f"shop,{seed},{arm},click,{group},{hit},10"
-        for arm, own in (("kl-mopd", hits), ("mopd", (1, 1, 1)))
-        for seed in (0, 1)
-        for group, hit in enumerate(own)
-    ]
-    (folder / "user_groups.csv").write_text("\n".join([COLUMNS["user_groups"], *lines]))
-    summary = words(run(folder).stderr)
-    assert "Calibrated weights are better" in summary
-    assert ("within the noise over users" in summary) == doubted
-
-
-def test_every_row_fits_80_columns_whole(run, full):
+def test_every_table_fits_80_columns_whole(run, full):
     text = run("--out", full.parent, "--format", "table").stdout
     assert max(map(len, text.splitlines())) <= 80
     assert "…" not in text and "continued" not in text
     assert all(text.count(f"\n{arm}  ") >= 2 for arm in ARMS)
     assert "events.csv, test window, compact backbone, copying on, 3 seeds" in text
     assert "Final KL to each teacher" in text and "95% over users" in text
+
+
+def test_the_summary_after_training_opens_with_the_bottom_line_and_is_short(full):
+    console = Console(width=80, record=True)
+    console.print(summary(read_experiment(full).only(arms=MAIN_ARMS)))
+    lines = console.export_text().splitlines()
+    assert lines[3].startswith("kl-mopd has the best mean") and len(lines) <= 50
 
 
 def test_a_table_too_wide_for_the_terminal_continues_below(run, full):
@@ -148,21 +138,40 @@ def test_siblings_are_compared_by_the_setting_that_differs(run, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "change", [{"digest": "d2"}, {"window": "validation"}, {"importance": {"click": 2, "buy": 1}}]
+    "change",
+    [
+        {"digest": "d2"},
+        {"window": "validation"},
+        {"importance": {"click": 2, "buy": 1}},
+        {"evaluation": {"window": "test", "exclude_seen": True}},
+    ],
 )
-def test_different_data_windows_or_importances_are_never_ranked(run, tmp_path, change):
+def test_different_data_windows_importances_or_candidates_are_never_ranked(run, tmp_path, change):
     write_small(tmp_path / "shop", SCORES)
     write_small(tmp_path / "shop+x=1", SCORES, **change)
     text = run(tmp_path, "--format", "table").stdout
     assert "Not ranked: shop" in text and "Sweep" not in text
 
 
+@pytest.mark.parametrize(
+    ("earlier", "ranked"), [(None, False), ({"distill": 1}, False), ({"distill": 2}, True)]
+)
+def test_a_releases_gain_is_never_shown_as_that_of_a_setting(run, tmp_path, earlier, ranked):
+    write_small(tmp_path / "shop+distill.steps=10", SCORES, maths=earlier, distill={"steps": 10})
+    write_small(
+        tmp_path / "shop+distill.steps=11", SCORES, maths={"distill": 2}, distill={"steps": 11}
+    )
+    text = run(tmp_path, "--format", "table").stdout
+    assert ("by distill.steps" in text, "Not ranked" in text) == (ranked, not ranked)
+
+
 @pytest.mark.parametrize(("popular", "ranked"), [(0.05, True), (0.06, False)])
-def test_piped_siblings_are_ranked_only_where_the_simple_rules_agree(run, popular, ranked):
+def test_piped_siblings_share_a_table_only_where_the_baselines_agree(run, popular, ranked):
     text = metrics_text({"kl-mopd": [0.2], "popular": [0.05]}, "shop", "validation")
     text += metrics_text({"kl-mopd": [0.3], "popular": [popular]}, "shop+x=1", "validation", "f2")
-    summary = words(run("-", stdin=text).stderr)
-    assert ("Sweep: shop" in summary) == ranked and "unfit" not in summary
+    said = words(run("-", stdin=text).stderr)
+    assert ("Sweep: shop" in said) == ranked and "unfit" not in said
+    assert ("None is marked best" in said) == ranked
 
 
 def test_a_summary_loads_neither_torch_nor_matplotlib_and_help_loads_no_pandas(full):

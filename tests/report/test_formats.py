@@ -48,11 +48,6 @@ def test_any_name_stays_one_cell_of_text(name):
     assert not re.search(r"[][\\#$%&_{}^~*]", re.sub(escapes, "", row.removesuffix(r" & 1 \\")))
 
 
-def test_a_long_name_is_stacked_in_its_latex_cell():
-    latex = to_latex([Table("Scores", ["arm", "value"], [[["a" * 31 + "_b", "1"]]])])
-    assert r"\begin{tabular}[t]{@{}l@{}}" + "a" * 31 + r"\_\\b\end{tabular} & 1 \\" in latex
-
-
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
 def test_the_latex_compiles_and_fits_the_page(run, tmp_path):
     long_name = "a_loss_with_a_long_file_name_and_then_some_more.py:calibrated_reverse_kl@1a2b3c4d"
@@ -83,10 +78,10 @@ def test_the_page_is_self_contained_complete_and_shows_names_as_text(run, odd, t
         "Calibration weights by position",
         "KL to the a_b% teacher",
         "Recall by ID position",
-        "Time to train",
     ):
         assert f'aria-label="{title}"' in page
     assert "model.copy_history" in page and "klmopd ablate" in page
+    assert all(text in page for text in ("by slice", "Teachers against initial", "own training"))
 
 
 def test_plots_are_saved_inside_the_folder_whatever_the_name(run, tmp_path):
@@ -114,6 +109,7 @@ def test_a_method_is_charged_for_the_stages_it_needs(full):
     assert totals["kl-mopd"] == shared + 3 * 3 + 2 + 5
     assert totals["mopd"] == shared + 3 * 3 + 5
     assert (totals["joint-sft"], totals["teacher-click"]) == (shared + 5, shared + 3)
+    assert totals["recent"] == 7
 
 
 def test_rows_are_written_exactly_and_shown_as_text(capsys):

@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from klmopd_cli.errors import InputError
-from klmopd_cli.report.analysis.comparison import compare, user_interval
+from klmopd_cli.report.analysis.comparison import comparisons
 from klmopd_cli.report.reading.metrics_file import parse_metrics
 from klmopd_cli.report.reading.paths import read_experiment, read_paths, read_results
-from tests.report.folders import COLUMNS, HEADER, metrics_text, write_small
+from tests.report.folders import COLUMNS, HEADER, metrics_text, write_small, write_users
 
 SCORES = {"kl-mopd": [0.11, 0.12, 0.13], "mopd": [0.1, 0.1, 0.1]}
 TEXT = metrics_text(SCORES)
@@ -89,7 +89,7 @@ def test_namesakes_with_other_fingerprints_or_windows_are_never_pooled(tmp_path)
 
 def test_names_that_look_like_numbers_or_gaps_stay_text(tmp_path):
     (experiment,) = read(tmp_path, metrics_text({"NA": [0.1], "007": [0.2]}, name="1e5"))
-    assert (experiment.name, experiment.rows) == ("1e5", ["007", "NA"])
+    assert (experiment.name, experiment.systems) == ("1e5", ["007", "NA"])
 
 
 def test_a_bare_report_leaves_out_the_reference_study_and_the_store(tmp_path):
@@ -143,24 +143,19 @@ def test_a_newer_or_damaged_side_file_is_named(tmp_path, name, content, message)
         read_experiment(folder)
 
 
-def test_narrowing_keeps_the_reference_rows_and_averages_the_chosen_seeds(full):
+def test_narrowing_keeps_the_other_systems_and_averages_the_chosen_seeds(full):
     experiment = read_experiment(full).only(seeds=[1, 2], arms=["kl-mopd"])
-    assert (experiment.seeds, experiment.arms, len(experiment.rows)) == ([1, 2], ["kl-mopd"], 9)
+    assert (experiment.seeds, experiment.arms) == ([1, 2], ["kl-mopd"])
+    assert {"initial", "teacher-click", "joint-sft", "recent"} < set(experiment.systems)
     assert experiment.final("kl/click")["kl-mopd"] == pytest.approx((0.11 + 0.12) / 2)
 
 
-def test_the_interval_over_users_averages_seeds_and_weighs_objectives(tmp_path):
-    scores = {"kl-mopd": [0.3, 0.4], "mopd": [0.1, 0.1]}
+def test_the_noise_over_users_is_weighed_by_importance(tmp_path):
+    scores = {"kl-mopd": [0.3, 0.3], "mopd": [0.1, 0.1]}
     folder = write_small(tmp_path / "shop", scores, importance={"click": 3, "null": 1})
-    hits = {"kl-mopd": {"click": [2, 4], "null": [6, 6]}, "mopd": {"click": [1, 1], "null": [0, 0]}}
-    rows = [
-        f"shop,{seed},{arm},{objective},{group},{by_seed[seed] * group},{10 * group}"
-        for arm, own in hits.items()
-        for objective, by_seed in own.items()
-        for seed in (0, 1)
-        for group in (1, 2, 3)
-    ]
-    (folder / "user_groups.csv").write_text("\n".join([COLUMNS["user_groups"], *rows]))
-    experiment = read_experiment(folder)
-    interval = user_interval(experiment, compare(experiment, experiment.primary)["kl-mopd"])
-    assert interval == pytest.approx([(3 * 0.2 + 1 * 0.6) / 4] * 2)
+    click = {"kl-mopd": [2] * 10, "mopd": [0] * 10}
+    null = {"kl-mopd": [0, 4] * 5, "mopd": [0] * 10}
+    write_users(folder, 2, click=(click, [10] * 10), null=(null, [10] * 10))
+    line = comparisons(read_experiment(folder))["kl-mopd", "mopd"]
+    # Only `null` varies: ten recalls 0.2 from their mean, at a quarter of the importance.
+    assert line.by_users == pytest.approx((0.2, 0.2 / 9**0.5 / 4, 9))

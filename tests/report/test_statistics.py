@@ -7,30 +7,29 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from klmopd_cli.report.analysis.statistics import (
-    TTest,
-    bootstrap_interval,
+    Estimate,
+    effective_users,
     holm,
-    seeds_needed,
-    t_test,
+    over_both,
+    over_seeds,
+    over_users,
 )
 
 quick = settings(max_examples=40, derandomize=True, deadline=None, database=None)
 
 
 def test_three_rising_differences_are_not_a_detectable_gain():
-    test = t_test([0.01, 0.02, 0.03])
+    test = over_seeds([0.01, 0.02, 0.03])
     t = 0.02 / (0.01 / math.sqrt(3))
     assert test.p_value == pytest.approx(1 - t / math.sqrt(2 + t**2))  # closed form at 2 d.f.
-    assert (test.p_value, test.ci_low, test.ci_high) == pytest.approx(
-        (0.0742, -0.0048, 0.0448), abs=5e-5
-    )
+    assert (test.p_value, test.margin) == pytest.approx((0.0742, 0.0248), abs=5e-5)
 
 
 def test_one_seed_has_no_interval_and_identical_values_have_p_one():
-    alone = t_test([0.01])
-    assert alone.difference == 0.01
-    assert math.isnan(alone.ci_low) and math.isnan(alone.p_value)
-    assert t_test([0.0, 0.0, 0.0]) == (3, 0, 0, 0, 0, 1)
+    alone = over_seeds([0.01])
+    assert alone.value == 0.01
+    assert math.isnan(alone.margin) and math.isnan(alone.p_value)
+    assert over_seeds([0.0, 0.0, 0.0]).p_value == 1
 
 
 @quick
@@ -38,9 +37,9 @@ def test_one_seed_has_no_interval_and_identical_values_have_p_one():
 def test_the_t_test_agrees_with_scipy(steps):
     assume(len(set(steps)) > 1)
     differences = [step / 1000 for step in steps]
-    reference, test = stats.ttest_1samp(differences, 0), t_test(differences)
+    reference, test = stats.ttest_1samp(differences, 0), over_seeds(differences)
     assert test.p_value == pytest.approx(reference.pvalue)
-    assert (test.ci_low, test.ci_high) == pytest.approx(tuple(reference.confidence_interval()))
+    assert test.value + test.margin == pytest.approx(reference.confidence_interval().high)
 
 
 def test_holm_steps_down_and_leaves_out_untested_rows():
@@ -61,37 +60,24 @@ def test_holm_is_closed_testing_with_bonferroni(p_values):
     assert holm(p_values) == pytest.approx(expected)
 
 
-@pytest.mark.parametrize(("effect", "seeds"), [(0.2, 199), (0.5, 34), (-0.8, 15), (1, 10), (99, 4)])
-def test_the_seeds_needed_are_the_textbook_sample_sizes_of_a_paired_t_test(effect, seeds):
-    assert seeds_needed(TTest(3, effect, 1), 1) == seeds
+@quick
+@given(st.lists(st.integers(-10, 10), min_size=5, max_size=30))
+def test_with_equal_weights_the_test_over_users_is_the_paired_t_test(gains):
+    assume(len(set(gains)) > 1)
+    hits = np.array(gains, dtype=float)[:, None]
+    estimate = over_users(hits, np.full_like(hits, 10), np.ones(1))
+    assert estimate.p_value == pytest.approx(stats.ttest_1samp(gains, 0).pvalue)
 
 
-@pytest.mark.parametrize("family", [1, 4, 8])
-@pytest.mark.parametrize("effect", [0.2, 0.3, 0.5, 0.8, 1, 1.5, 2, 3])
-def test_the_seeds_needed_are_the_fewest_with_80_percent_power(effect, family):
-    def power(seeds):
-        """From the statistic's definition: a shifted normal over the root of a chi-square."""
-        critical, shift = stats.t.isf(0.025 / family, seeds - 1), effect * np.sqrt(seeds)
-        variances = stats.chi2.ppf((np.arange(4000) + 0.5) / 4000, seeds - 1) / (seeds - 1)
-        bounds = critical * np.sqrt(variances)
-        return np.mean(stats.norm.sf(bounds - shift) + stats.norm.cdf(-bounds - shift))
-
-    needed = seeds_needed(TTest(2, effect, 1), family)
-    assert power(needed - 1) < 0.8 <= power(needed)
+def test_a_heavy_user_widens_the_interval():
+    weight = np.array([[3.0], [1], [1], [1]])
+    estimate = over_users(np.array([[3.0], [0], [0], [0]]), weight, np.ones(1))
+    # Without each user in turn, recall is 0, 0.6, 0.6 and 0.6. They count as 36 / 12 users.
+    assert estimate == pytest.approx((0.5, math.sqrt(3 / 4 * (0.45**2 + 3 * 0.15**2)), 3 - 1))
+    assert effective_users(np.hstack([weight, 0 * weight])).tolist() == [3, 0]
 
 
-def test_a_vanishing_difference_needs_more_seeds_than_are_counted():
-    assert seeds_needed(TTest(3, 0.001, 1), 1) is None
-
-
-def test_the_bootstrap_matches_the_normal_interval_for_a_mean():
-    gained = np.random.default_rng(1).normal(0.3, 1, (256, 1))
-    margin = 1.96 * gained.std() / 16
-    interval = bootstrap_interval(gained, np.ones((256, 1)), np.ones(1))
-    assert interval == pytest.approx((gained.mean() - margin, gained.mean() + margin), abs=0.01)
-
-
-def test_a_resample_without_an_objective_is_left_out():
-    weight = np.array([[1.0, 0], [1, 0], [1, 2]])
-    assert bootstrap_interval(weight * 0.5, weight, np.ones(2)) == (0.5, 0.5)
-    assert bootstrap_interval(weight[2:], weight[2:], np.ones(2)) is None
+def test_both_kinds_of_noise_add_with_satterthwaites_degrees_of_freedom():
+    both = over_both(Estimate(1, 3, 4), Estimate(1, 4, 100))
+    assert both == pytest.approx((1, 5, 5**4 / (3**4 / 4 + 4**4 / 100)))
+    assert over_both(Estimate(1, 3, 50), Estimate(1, 1, 6)).degrees == 6

@@ -1,87 +1,191 @@
-"""Which rows are compared with which, and what the seeds and the users say of each pair."""
+"""Which systems are compared with which, and the one test behind every verdict."""
 
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from statistics import mean
 
 import numpy as np
 
-from klmopd_cli.report.analysis.experiment import Experiment, Measure
+from klmopd_cli.report.analysis.experiment import JOINT, Experiment, Measure
 from klmopd_cli.report.analysis.statistics import (
     ALPHA,
-    TTest,
-    bootstrap_interval,
+    Estimate,
+    effective_users,
     holm,
-    mean_and_std,
-    t_test,
+    over_both,
+    over_seeds,
+    over_users,
 )
-from klmopd_cli.spec.systems import BASELINES, is_reference, system
+from klmopd_cli.spec.systems import JOINT_SFT, system
+
+Pair = tuple[str, str]  # a system, and the one that it is set against
+# With fewer effective users than this, one user's luck decides an objective's recall.
+FEWEST_USERS = 5
 
 
 @dataclass(frozen=True)
-class Pair:
-    row: str
-    baseline: str
+class Comparison:
+    """A paired difference in the primary metric."""
+
+    system: str
+    against: str
     seeds: list[int]  # those that both have
-    baseline_mean: float
-    test: TTest
-    p_holm: float
-    family: int  # how many tests Holm's correction covered
+    level: float  # the mean of `against`
+    by_seeds: Estimate
+    by_users: Estimate | None  # with the seeds' variance added; None without `user_groups.csv`
+    p_seeds: float  # both after Holm's correction
+    p_users: float
+    judged: bool  # False with one seed, or where the experiment has an `obstacle`
+
+    @property
+    def difference(self) -> float:
+        return self.by_seeds.value
+
+    @property
+    def p_value(self) -> float:
+        return max(self.p_seeds, self.p_users) if self.by_users else self.p_seeds
 
     @property
     def detectable(self) -> bool:
-        return self.p_holm < ALPHA
+        return self.judged and self.p_value < ALPHA
+
+    @property
+    def margin(self) -> float:
+        """Half the width of a 95% interval that covers both kinds of noise."""
+        return max(self.by_seeds.margin, self.by_users.margin if self.by_users else 0)
 
 
-def compare(
-    experiment: Experiment, measure: Measure, baseline: str | None = None
-) -> dict[str, Pair]:
-    """Each row against `baseline`, or else against the arm it differs from in one thing."""
-    wanted = [(row, baseline or system(row).compared_with) for row in experiment.rows]
-    return {pair.row: pair for pair in _family(experiment.scores[measure], wanted)}
+def lead(experiment: Experiment) -> str:
+    """The model that the bottom line judges. Picking the best arm would flatter distillation."""
+    return experiment.arms[0] if experiment.arms else JOINT_SFT
 
 
-def standings(experiment: Experiment, arm: str | None = None) -> list[Pair]:
-    """An arm (by default the first) against `initial`, `joint-sft` and the best simple rule.
+def best_baseline(experiment: Experiment) -> str | None:
+    means = experiment.mean_recalls()
+    scored = [name for name in experiment.baselines if name in means]
+    return max(scored, key=means.__getitem__, default=None)
 
-    Uncorrected, each would add false gains of its own, so Holm's correction covers these three
-    and the arms' pairs together. The arms' own p-values never depend on the reference rows.
+
+def arm_pairs(experiment: Experiment, baseline: str | None = None) -> list[Pair]:
+    """Each arm against `baseline`, or else against the arm that it differs from in one thing."""
+    pairs = [(arm, baseline or system(arm).compared_with) for arm in experiment.arms]
+    return [(arm, other) for arm, other in pairs if other]
+
+
+def comparisons(
+    experiment: Experiment, baseline: str | None = None, extra: Iterable[Pair] = ()
+) -> dict[Pair, Comparison]:
+    """The summary's lines, which Holm's correction covers together.
+
+    `baseline` and `extra` only add lines, so they cannot make a default line detectable.
     """
-    if experiment.primary is None or not experiment.arms:
+    rivals = [(lead(experiment), name) for name in (JOINT_SFT, best_baseline(experiment)) if name]
+    wanted = [*arm_pairs(experiment), *rivals, *arm_pairs(experiment, baseline), *extra]
+    recalls = experiment.recalls()
+    differences = {pair: d for pair in wanted if (d := _differences(recalls, *pair))}
+    can_judge = obstacle(experiment) is None
+    by_seeds = [over_seeds(values.values()) for values in differences.values()]
+    by_users = [
+        _with_users(experiment, pair, list(values), estimate) if can_judge else None
+        for (pair, values), estimate in zip(differences.items(), by_seeds, strict=True)
+    ]
+    p_seeds = holm([estimate.p_value for estimate in by_seeds])
+    p_users = holm([estimate.p_value if estimate else math.nan for estimate in by_users])
+    found = {}
+    for i, (pair, values) in enumerate(differences.items()):
+        level = mean(recalls[pair[1]][seed] for seed in values)
+        judged = can_judge and len(values) > 1
+        found[pair] = Comparison(
+            *pair, list(values), level, by_seeds[i], by_users[i], p_seeds[i], p_users[i], judged
+        )
+    return found
+
+
+def seed_tests(
+    experiment: Experiment, measure: Measure, baseline: str | None = None
+) -> dict[str, tuple[str, Estimate, float]]:
+    """For the CSV: each system's baseline, its difference over seeds, and the arms' Holm p."""
+    pairs = [(name, baseline) for name in experiment.systems] if baseline else arm_pairs(experiment)
+    scores = experiment.scores[measure]
+    tests = [
+        (*pair, over_seeds(d.values())) for pair in pairs if (d := _differences(scores, *pair))
+    ]
+    adjusted = holm([t.p_value if name in experiment.arms else math.nan for name, _, t in tests])
+    return {name: (other, t, p) for (name, other, t), p in zip(tests, adjusted, strict=True)}
+
+
+def obstacle(experiment: Experiment) -> str | None:
+    """Why no verdict can be given, however many seeds are run."""
+    if experiment.primary is None:
+        return "No verdict: there are no joint recall rows."
+    k, catalogue = experiment.primary.k, experiment.metadata.data.get("catalogue", math.inf)
+    remedy = "so recall cannot tell the systems apart. Choose smaller evaluation.cutoffs."
+    if catalogue <= k:
+        return f"No verdict: K = {k} covers the catalogue of {catalogue} items, {remedy}"
+    if all(math.isclose(value, 1) for value in experiment.mean_recalls().values()):
+        return f"No verdict: every recall is 1, as when K = {k} covers the catalogue, {remedy}"
+    importance = experiment.metadata.importance
+    if thin := [name for name in thin_objectives(experiment) if importance[name] > 0]:
+        return (
+            f"Too thin to judge: the scored weight of {' and '.join(thin)} rests on fewer than "
+            f"{FEWEST_USERS} users, in effect, and counts in the joint score. Score more users, "
+            "cap the largest weights, or leave the objective out."
+        )
+    return None
+
+
+def thin_objectives(experiment: Experiment) -> list[str]:
+    if not experiment.user_totals:
         return []
-    scores = experiment.scores[experiment.primary]
-    rules = [rule for rule in BASELINES if rule in scores]
-    best = max(rules, key=lambda rule: mean_and_std(scores[rule].values())[0], default=None)
-    arm = arm or experiment.arms[0]
-    wanted = [(row, system(row).compared_with) for row in experiment.arms]
-    wanted += [(arm, other) for other in ("initial", "joint-sft", best)]
-    return [pair for pair in _family(scores, wanted) if is_reference(pair.baseline)]
+    weight = next(iter(experiment.user_totals.values()))[..., 1]  # the same for every system
+    users = zip(experiment.metadata.importance, effective_users(weight), strict=True)
+    return [name for name, count in users if count < FEWEST_USERS]
 
 
-def _family(
-    scores: dict[str, dict[int, float]], wanted: Iterable[tuple[str, str | None]]
-) -> list[Pair]:
-    found = []
-    for row, baseline in wanted:
-        if baseline is None or baseline == row:
-            continue
-        ours, theirs = scores.get(row, {}), scores.get(baseline, {})
-        if seeds := sorted(ours.keys() & theirs.keys()):
-            level = mean_and_std([theirs[seed] for seed in seeds])[0]
-            test = t_test([ours[seed] - theirs[seed] for seed in seeds])
-            found.append((row, baseline, seeds, level, test))
-    adjusted = holm([math.nan if is_reference(row) else test.p_value for row, *_, test in found])
-    family = sum(not math.isnan(p) for p in adjusted)
-    return [Pair(*pair, p_holm, family) for pair, p_holm in zip(found, adjusted, strict=True)]
+def recall_estimate(experiment: Experiment, name: str, objective: str) -> Estimate:
+    """A system's recall on one objective, with the noise over users where that is known."""
+    values, objectives = experiment.recalls(objective)[name], list(experiment.metadata.importance)
+    seeds, totals = over_seeds(values.values()), _mean_totals(experiment, name, values)
+    if totals is None or objective not in objectives or objective in thin_objectives(experiment):
+        return seeds
+    own = totals[:, [objectives.index(objective)]]
+    return over_both(seeds, over_users(own[..., 0], own[..., 1], np.ones(1)))
 
 
-def user_interval(experiment: Experiment, pair: Pair) -> tuple[float, float] | None:
-    """The bootstrap over users of a pair's primary difference, averaged over its seeds."""
-    totals = experiment.user_totals
-    sides = [[(row, seed) for seed in pair.seeds] for row in (pair.row, pair.baseline)]
-    if not all(run in totals for side in sides for run in side):
+def relative_change(experiment: Experiment, pair: Pair, objective: str = JOINT) -> float:
+    """Of the mean recall, over the seeds that both have. NaN where there is nothing to divide."""
+    recalls = experiment.recalls(objective)
+    differences = _differences(recalls, *pair)
+    level = sum(recalls[pair[1]][seed] for seed in differences)
+    return sum(differences.values()) / level if level else math.nan
+
+
+def _differences(scores: dict[str, dict[int, float]], name: str, other: str) -> dict[int, float]:
+    if name == other:
+        return {}
+    ours, theirs = scores.get(name, {}), scores.get(other, {})
+    return {seed: ours[seed] - theirs[seed] for seed in sorted(ours.keys() & theirs.keys())}
+
+
+def _mean_totals(experiment: Experiment, name: str, seeds: Iterable[int]) -> np.ndarray | None:
+    runs = [(name, seed) for seed in seeds]
+    if not all(run in experiment.user_totals for run in runs):
         return None
-    ours, theirs = (np.mean([totals[run] for run in side], axis=0) for side in sides)
-    importance = np.array(list(experiment.record.importance.values()))
+    return np.mean([experiment.user_totals[run] for run in runs], axis=0)
+
+
+def _with_users(
+    experiment: Experiment, pair: Pair, seeds: list[int], by_seeds: Estimate
+) -> Estimate | None:
+    """An observed difference holds both kinds of noise, so the test over users counts both.
+
+    Two tests that each counted one kind would together pass too many differences that are luck.
+    """
+    ours, theirs = (_mean_totals(experiment, name, seeds) for name in pair)
+    if ours is None or theirs is None:
+        return None
+    importance = np.array(list(experiment.metadata.importance.values()))
     counts = importance > 0
-    return bootstrap_interval((ours - theirs)[:, counts, 0], ours[:, counts, 1], importance[counts])
+    users = over_users((ours - theirs)[:, counts, 0], ours[:, counts, 1], importance[counts])
+    return over_both(by_seeds, users)

@@ -3,15 +3,18 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
+from statistics import mean
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from klmopd_cli.report.document import counted
-from klmopd_cli.spec.systems import is_reference, system_order
+from klmopd_cli.spec.systems import CUSTOM_ARM, Kind, is_reference, system, system_order
 
 JOINT = "joint"
+INITIAL = "initial"
 METRICS = {"recall": "Recall", "ndcg": "NDCG", "recall_new": "New-item recall"}
 
 
@@ -24,16 +27,20 @@ class Measure(NamedTuple):
         return f"{self.objective} {METRICS.get(self.metric, self.metric)}@{self.k}"
 
 
-Scores = dict[Measure, dict[str, dict[int, float]]]  # by measure, row and seed
+Scores = dict[Measure, dict[str, dict[int, float]]]  # by measure, system and seed
+# By system and seed: [group of users, objective, (hits, scored weight)].
+UserTotals = dict[tuple[str, int], np.ndarray]
 
 
 @dataclass(frozen=True)
-class Record:
+class Metadata:
     """What a folder says of its experiment. Nested settings have dotted keys."""
 
+    folder: Path | None = None
     data: dict[str, Any] = field(default_factory=dict)
     settings: dict[str, Any] = field(default_factory=dict)
     importance: dict[str, float] = field(default_factory=dict)
+    stage_versions: dict[str, Any] = field(default_factory=dict)
     runs: list[dict[str, Any]] = field(default_factory=list)
 
 
@@ -42,34 +49,51 @@ class Experiment:
     name: str
     window: str  # empty where the file does not say
     scores: Scores
-    record: Record = field(default_factory=Record)
-    frames: dict[str, pd.DataFrame] = field(default_factory=dict)  # side files, by stem
+    metadata: Metadata = field(default_factory=Metadata)
+    frames: dict[str, pd.DataFrame] = field(default_factory=dict)  # the other CSV files, by stem
+    user_totals: UserTotals = field(default_factory=dict)
 
     def only(
         self, seeds: Iterable[int] | None = None, arms: Iterable[str] | None = None
     ) -> "Experiment":
-        """As if only these seeds and arms had been run. The reference rows stay."""
+        """As if only these seeds and arms had been run. The other systems stay."""
         kept_seeds = set(self.seeds if seeds is None else seeds)
-        kept_rows = {*(self.rows if arms is None else arms), *filter(is_reference, self.rows)}
+        dropped = set() if arms is None else set(self.arms).difference(arms)
         scores: Scores = {}
-        for measure, rows in self.scores.items():
-            for row in kept_rows & rows.keys():
-                if values := {s: v for s, v in rows[row].items() if s in kept_seeds}:
-                    scores.setdefault(measure, {})[row] = values
+        for measure, systems in self.scores.items():
+            for name in systems.keys() - dropped:
+                if values := {s: v for s, v in systems[name].items() if s in kept_seeds}:
+                    scores.setdefault(measure, {})[name] = values
         frames = {stem: f[f["seed"].isin(kept_seeds)] for stem, f in self.frames.items()}
         return replace(self, scores=scores, frames=frames)
 
     @cached_property
-    def rows(self) -> list[str]:
-        return sorted({row for rows in self.scores.values() for row in rows}, key=system_order)
+    def systems(self) -> list[str]:
+        names = {name for systems in self.scores.values() for name in systems}
+        return sorted(names, key=lambda name: (self._is_external(name), system_order(name)))
+
+    @cached_property
+    def baselines(self) -> list[str]:
+        """The systems that are not generative models, and the user's own lists."""
+        return [n for n in self.systems if system(n).kind is Kind.BASELINE or self._is_external(n)]
 
     @cached_property
     def arms(self) -> list[str]:
-        return [row for row in self.rows if not is_reference(row)]
+        return [n for n in self.systems if not is_reference(n) and n not in self.baselines]
+
+    def _is_external(self, name: str) -> bool:
+        """Are these someone's own lists, filed by `klmopd score`?"""
+        if system(name) is not CUSTOM_ARM:
+            return False
+        if self.metadata.settings or "diagnostics" in self.frames:
+            return bool(self.diagnostic("external").get(name))
+        # Piped rows carry no mark, but fixed lists score the same under every seed.
+        scores = [systems[name].values() for systems in self.scores.values() if name in systems]
+        return ".py:" not in name and all(len(v) > 1 and len(set(v)) == 1 for v in scores)
 
     @cached_property
     def seeds(self) -> list[int]:
-        return sorted({s for rows in self.scores.values() for row in rows.values() for s in row})
+        return sorted({s for systems in self.scores.values() for v in systems.values() for s in v})
 
     @cached_property
     def objectives(self) -> list[str]:
@@ -89,35 +113,40 @@ class Experiment:
         """Joint recall at the largest cutoff, on which every verdict rests."""
         return max((m for m in self.scores if m[:2] == (JOINT, "recall")), default=None)
 
-    @cached_property
-    def user_totals(self) -> dict[tuple[str, int], np.ndarray]:
-        """Hits and scored weight, by row and seed: [group of users, objective, 2]."""
-        if (groups := self.frames.get("user_groups")) is None:
+    def recalls(self, objective: str = JOINT) -> dict[str, dict[int, float]]:
+        """At the primary metric's cutoff, by system and seed."""
+        if self.primary is None:
             return {}
-        objectives = pd.Index(list(self.record.importance))
-        groups = groups[groups["objective"].isin(objectives)]
-        group, names = groups["group"].factorize(sort=True)
-        objective = objectives.get_indexer(groups["objective"])
-        figures = groups[["hits", "weight"]].to_numpy()
-        totals = {}
-        for run, rows in groups.groupby(["arm", "seed"]).indices.items():
-            totals[run] = np.zeros((len(names), len(objectives), 2))
-            totals[run][group[rows], objective[rows]] = figures[rows]
-        return totals
+        return self.scores.get(self.primary._replace(objective=objective), {})
+
+    def mean_recalls(self, objective: str = JOINT) -> dict[str, float]:
+        recalls = self.recalls(objective)
+        return {name: mean(recalls[name].values()) for name in self.systems if name in recalls}
 
     def final(self, quantity: str) -> dict[str, float]:
-        """Each row's mean over seeds of a figure that was taken when it was scored."""
-        if (curves := self.frames.get("curves")) is None:
+        """Each system's mean over seeds of a curve's value when it was scored."""
+        return self._means("curves", stage="evaluate", quantity=quantity)
+
+    def diagnostic(self, quantity: str, objective: str = JOINT) -> dict[str, float]:
+        """Each system's mean over seeds of a figure in `diagnostics.csv`."""
+        return self._means("diagnostics", objective=objective, quantity=quantity)
+
+    def _means(self, stem: str, **wanted: str) -> dict[str, float]:
+        if (frame := self.frames.get(stem)) is None:
             return {}
-        chosen = curves[(curves["stage"] == "evaluate") & (curves["quantity"] == quantity)]
-        return dict(chosen.groupby("arm")["value"].mean().dropna())
+        for column, value in wanted.items():
+            frame = frame[frame[column] == value]
+        return dict(frame.groupby("arm")["value"].mean().dropna())
+
+    @property
+    def is_simulated(self) -> bool:
+        return self.metadata.data.get("simulated", self.name.startswith("simulated-shop"))
 
     @property
     def context(self) -> str:
         """The data, window, backbone and copying, as far as they are known."""
-        data, settings = self.record.data, self.record.settings
-        label = str(data.get("label", ""))
-        if data.get("simulated", self.name.startswith("simulated-shop")):
+        settings, label = self.metadata.settings, str(self.metadata.data.get("label", ""))
+        if self.is_simulated:
             label = f"{label} (simulated data)" if label else "simulated data"
         facts = [label or "data not recorded"]
         facts.append(f"{self.window} window" if self.window else "window not recorded")
@@ -125,4 +154,6 @@ class Experiment:
             facts.append(f"{settings['model.backbone']} backbone")
         if "model.copy_history" in settings:
             facts.append(f"copying {'on' if settings['model.copy_history'] else 'off'}")
+        if settings.get("evaluation.exclude_seen"):
+            facts.append("seen items excluded")
         return ", ".join([*facts, counted(len(self.seeds), "seed")])

@@ -1,47 +1,72 @@
-"""The paired t test, Holm's correction, the seeds a test would need, and the bootstrap."""
+"""Estimates with noise over seeds and over users, their t tests, and Holm's correction."""
 
 import math
-from bisect import bisect_left
 from collections.abc import Collection, Sequence
-from functools import cache
+from statistics import mean, stdev
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import nctdtr, stdtr, stdtrit
+from scipy.special import stdtr, stdtrit  # the t distribution; scipy.stats is slow to import
 
 ALPHA = 0.05
-POWER = 0.8
-MOST_SEEDS = 1000
-RESAMPLES = 2000
 
 
-class TTest(NamedTuple):
-    seeds: int
-    difference: float
-    std: float = math.nan
-    ci_low: float = math.nan
-    ci_high: float = math.nan
-    p_value: float = math.nan
+class Estimate(NamedTuple):
+    """One seed gives no standard error, and so NaN for the p-value and the interval."""
+
+    value: float
+    error: float = math.nan
+    degrees: float = math.nan  # of freedom
+
+    @property
+    def p_value(self) -> float:
+        """Two-sided, against zero."""
+        if self.error == 0:
+            return 1.0 if self.value == 0 else 0.0
+        return 2 * float(stdtr(self.degrees, -abs(self.value) / self.error))
+
+    @property
+    def margin(self) -> float:
+        """Half the width of the 95% interval."""
+        return float(stdtrit(self.degrees, 1 - ALPHA / 2)) * self.error
 
 
 def mean_and_std(values: Collection[float]) -> tuple[float, float]:
-    """The sample standard deviation is NaN for one value, and exactly 0 for equal ones."""
-    count = len(values)
-    mean = min(values) if min(values) == max(values) else math.fsum(values) / count
-    squares = math.fsum((value - mean) ** 2 for value in values)
-    return mean, math.sqrt(squares / (count - 1)) if count > 1 else math.nan
+    return mean(values), stdev(values) if len(values) > 1 else math.nan
 
 
-def t_test(differences: Sequence[float]) -> TTest:
-    """Two-sided, with a 95% interval. One seed gives a difference and nothing more."""
-    count = len(differences)
-    mean, std = mean_and_std(differences)
-    if count == 1:
-        return TTest(count, mean)
-    error = std / math.sqrt(count)
-    margin = float(stdtrit(count - 1, 1 - ALPHA / 2)) * error
-    p_value = 2 * float(stdtr(count - 1, -abs(mean) / error)) if error else float(mean == 0)
-    return TTest(count, mean, std, mean - margin, mean + margin, p_value)
+def over_seeds(values: Collection[float]) -> Estimate:
+    average, std = mean_and_std(values)
+    return Estimate(average, std / math.sqrt(len(values)), len(values) - 1)
+
+
+def effective_users(weight: np.ndarray) -> np.ndarray:
+    """Kish's effective sample size, sum(w)^2 / sum(w^2): [group, objective] to [objective]."""
+    squares = (weight**2).sum(axis=0)
+    return weight.sum(axis=0) ** 2 / np.where(squares > 0, squares, 1)
+
+
+def over_users(hits: np.ndarray, weight: np.ndarray, importance: np.ndarray) -> Estimate:
+    """Joint recall, or a difference in it, with a jackknife over the groups of users.
+
+    `hits` and `weight` are [group, objective]. A few heavy users make the standard error itself
+    uncertain, so the objective with the fewest effective users sets the degrees of freedom.
+    """
+    shares = importance / importance.sum()
+    left_out = (hits.sum(axis=0) - hits) / (weight.sum(axis=0) - weight) @ shares  # [group]
+    value = hits.sum(axis=0) / weight.sum(axis=0) @ shares
+    error = math.sqrt((len(left_out) - 1) * left_out.var())
+    return Estimate(float(value), error, float(effective_users(weight).min()) - 1)
+
+
+def over_both(seeds: Estimate, users: Estimate) -> Estimate:
+    """The variances add, with Satterthwaite's degrees of freedom but no more than the users'."""
+    if math.isnan(seeds.error):
+        return users
+    variance = seeds.error**2 + users.error**2
+    spread = seeds.error**4 / seeds.degrees + users.error**4 / users.degrees
+    degrees = min(variance**2 / spread, users.degrees) if spread else users.degrees
+    return Estimate(seeds.value, math.sqrt(variance), degrees)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -51,48 +76,3 @@ def holm(p_values: Sequence[float]) -> list[float]:
     for rank, (p, i) in enumerate(ranked):
         adjusted[i] = highest = max(highest, min(1.0, (len(ranked) - rank) * p))
     return adjusted
-
-
-def seeds_needed(test: TTest, family: int) -> int | None:
-    """Seeds for 80% power at Holm's strictest level, if difference and spread stay as seen.
-
-    The statistic then follows the noncentral t, and either of its tails counts as a detection.
-    """
-    effect = abs(test.difference) / test.std
-
-    def is_enough(seeds: int) -> bool:
-        critical, shift = stdtrit(seeds - 1, 1 - ALPHA / 2 / family), effect * math.sqrt(seeds)
-        # SciPy gives NaN for some probabilities that are all but 0.
-        upper, lower = np.nan_to_num(nctdtr(seeds - 1, shift, [critical, -critical]))
-        return bool(1 - (upper - lower) >= POWER)
-
-    counts = range(test.seeds + 1, MOST_SEEDS + 1)
-    first = bisect_left(counts, True, key=is_enough)  # power grows with the seeds
-    return counts[first] if first < len(counts) else None
-
-
-def bootstrap_interval(
-    gained: np.ndarray, weight: np.ndarray, importance: np.ndarray
-) -> tuple[float, float] | None:
-    """A 95% percentile interval for a difference in joint recall, resampling groups of users.
-
-    `gained` is one row's hits less the other's, and `weight` the scored weight: [group, objective].
-    """
-    if len(weight) < 2:
-        return None
-    draws = _draws(len(weight))  # [resample, group]
-    # Not `@`: on a busy machine, waking its threads takes longer than these small sums.
-    gains, totals = (np.einsum("rg,og->ro", draws, x.T.copy()) for x in (gained, weight))
-    defined = (totals > 0).all(axis=1)  # a resample can miss all users of a rare objective
-    if not defined.any():
-        return None
-    joint = gains[defined] / totals[defined] @ (importance / importance.sum())
-    low, high = np.quantile(joint, [ALPHA / 2, 1 - ALPHA / 2])
-    return float(low), float(high)
-
-
-@cache
-def _draws(groups: int) -> np.ndarray:
-    """How often each resample holds each group. Fixed, so that a report is repeatable."""
-    picks = np.random.default_rng(0).integers(groups, size=(RESAMPLES, groups))
-    return np.array([np.bincount(row, minlength=groups) for row in picks], dtype=float)

@@ -1,155 +1,131 @@
-"""One plain line for each question of the study, from the primary metric alone."""
+"""The bottom line in words, and the condition of `--require-better`."""
 
+import math
 from typing import NamedTuple
 
 from klmopd_cli.errors import InputError
-from klmopd_cli.report.analysis.comparison import Pair, compare, standings, user_interval
+from klmopd_cli.report.analysis.comparison import (
+    Comparison,
+    Pair,
+    best_baseline,
+    comparisons,
+    lead,
+    obstacle,
+)
 from klmopd_cli.report.analysis.experiment import Experiment
-from klmopd_cli.report.analysis.statistics import MOST_SEEDS, seeds_needed
-from klmopd_cli.report.document import Verdict
-from klmopd_cli.spec.systems import BASELINES, MAIN_ARMS, system
+from klmopd_cli.report.document import Verdict, decimals
+from klmopd_cli.spec.systems import JOINT_SFT, system
 
 
-class Question(NamedTuple):
-    text: str
+class Wording(NamedTuple):
     gain: str
     loss: str
-    behind: str = ""  # said even of a lower mean that is not detectable
+    undetectable: str
+    question: str
 
 
-# By the arm that answers them. A gain is a result in favour of `kl-mopd`.
-QUESTIONS = {
-    "kl-mopd": Question(
-        "Calibrated or equal weights?", "Calibrated weights are better", "Equal weights are better"
-    ),
-    "forward-kl": Question(
-        "Reverse or forward KL?", "Reverse KL is better", "Forward KL is better"
-    ),
-    "dynamic-weights": Question(
-        "Fixed or dynamic weights?", "Fixed weights are better", "Dynamic weights are better"
-    ),
-    "pre-averaged": Question(
-        "Separate or pre-averaged teachers?",
-        "Separate teachers are better",
-        "Pre-averaged teachers are better",
-    ),
-}
+DID_IT_HELP = Wording(
+    "Distillation helped",
+    "Plain fine-tuning beats distillation",
+    "No detectable difference from plain fine-tuning",
+    "whether distillation helped",
+)
+IS_IT_WORTH_IT = Wording(
+    "The model beats the best baseline",
+    "The best baseline beats the model",
+    "No detectable difference from the best baseline",
+    "whether the model beats the best baseline",
+)
 
 
-def verdicts(experiment: Experiment) -> list[Verdict]:
-    if experiment.primary is None:
-        return [Verdict("Which arm is better?", "Not answered: there are no joint recall rows.")]
-    pairs = compare(experiment, experiment.primary)
-    lines = []
-    for arm in [*QUESTIONS, *(arm for arm in experiment.arms if arm not in MAIN_ARMS)]:
-        baseline = str(system(arm).compared_with)
-        question = QUESTIONS.get(arm) or _either(arm, baseline)
-        sign = -1 if baseline == "kl-mopd" else 1
-        lines.append(_verdict(experiment, question, (arm, baseline), pairs.get(arm), sign))
-
-    arm = (experiment.arms or ["kl-mopd"])[0]
-    against = {pair.baseline: pair for pair in standings(experiment)}
-    rule = next((rule for rule in BASELINES if rule in against), "a simple rule")
-    questions = {
-        "initial": Question(
-            "Did distillation help?",
-            "Distillation made the model better",
-            "Distillation made the model worse",
-            "Distillation made the model worse here",
-        ),
-        "joint-sft": _either(arm, "joint-sft"),
-        rule: Question(
-            f"{arm} or the best simple rule?",
-            f"{arm} is better",
-            "A simple rule beats the model",
-            "A simple rule beats the model here",
-        ),
-    }
-    lines += [_verdict(experiment, q, (arm, row), against.get(row)) for row, q in questions.items()]
-    return lines
+def bottom_line(experiment: Experiment, lines: dict[Pair, Comparison]) -> list[Verdict]:
+    """At most three sentences: the best system, then the model against its two rivals."""
+    if reason := obstacle(experiment):
+        return [Verdict(reason, "caution")]
+    model, baseline = lead(experiment), best_baseline(experiment)
+    verdicts = [_best_system(experiment)]
+    if experiment.arms:
+        verdicts.append(_verdict(DID_IT_HELP, lines.get((model, JOINT_SFT)), model, JOINT_SFT))
+    line = lines.get((model, baseline)) if baseline else None
+    return [*verdicts, _verdict(IS_IT_WORTH_IT, line, model, baseline or "a baseline")]
 
 
-def cautions(experiment: Experiment) -> list[str]:
-    """The other arms that fell below `initial` or a simple rule; `verdicts` covers the first."""
-    below: dict[str, list[str]] = {}
-    for arm in experiment.arms[1:]:
-        for pair in standings(experiment, arm):
-            if pair.test.difference < 0 and pair.baseline != "joint-sft":
-                below.setdefault(pair.baseline, []).append(arm)
-    return [
-        f"On the mean, distillation left {', '.join(arms)} worse than initial."
-        if row == "initial"
-        else f"On the mean, the simple rule {row} beats {', '.join(arms)}."
-        for row, arms in below.items()
-    ]
-
-
-def detectably_better(experiment: Experiment, arm: str, baseline: str | None) -> tuple[bool, str]:
-    """Whether `arm` beats its baseline on the primary metric, and a line that says so."""
+def check_better(experiment: Experiment, arm: str, baseline: str | None) -> tuple[bool, str]:
+    """Whether the arm's printed verdict is a gain and no baseline beats it, and why."""
     name, other = experiment.name, baseline or system(arm).compared_with
     if arm not in experiment.arms:
         raise InputError(
             f"{name} has no arm {arm!r}; its arms are {', '.join(experiment.arms) or 'none'}. "
             "Run the arm, or choose other experiments with --experiment."
         )
-    if other in (None, arm):
-        raise InputError(f"{arm} has nothing to be compared with. Name a row with --baseline.")
-    pair = (
-        compare(experiment, experiment.primary, baseline).get(arm) if experiment.primary else None
-    )
-    if pair is None:
+    if other is None or other == arm:
+        raise InputError(f"{arm} has nothing to be compared with. Name a system with --baseline.")
+    line = comparisons(experiment, baseline).get((arm, other))
+    if line is None:
         raise InputError(
             f"{name} has no seed with joint recall for both {arm} and {other}. "
-            f"Run {other} on the same seeds, or name another row with --baseline."
+            f"Run {other} on the same seeds, or name another system with --baseline."
         )
-    better = pair.detectable and pair.test.difference > 0
-    outcome = "is detectably better" if better else "is not detectably better"
-    return better, f"{name}: {arm} {outcome} ({_evidence(pair)})."
+    if reason := obstacle(experiment):
+        return False, f"{name}: {arm} is not detectably better. {reason}"
+    if not (line.detectable and line.difference > 0):
+        return False, f"{name}: {arm} is not detectably better: {evidence(line)}."
+    for rival in (*experiment.baselines, JOINT_SFT):
+        loss = comparisons(experiment, baseline, [(arm, rival)]).get((arm, rival))
+        if loss and loss.detectable and loss.difference < 0:
+            return False, f"{name}: {arm} beats {other}, but {rival} beats it: {evidence(loss)}."
+    return True, f"{name}: {arm} is detectably better: {evidence(line)}."
+
+
+def evidence(line: Comparison) -> str:
+    """The size of a difference, and how sure it is."""
+    if not line.judged:
+        facts = ["run --seeds 3 or more"]
+    elif line.detectable:
+        low, high = (change_text(line, line.difference + m) for m in (-line.margin, line.margin))
+        facts = [f"95% interval {low} to {high}, Holm p {p_text(line.p_value)}"]
+    else:
+        facts = [f"{bound_text(line)} either way, Holm p {p_text(line.p_value)}"]
+    if line.by_users is None:
+        facts.append("no interval over users")
+    change = change_text(line, line.difference)
+    return f"{line.system} is {change} against {line.against} ({'; '.join(facts)})"
+
+
+def change_text(line: Comparison, amount: float) -> str:
+    return f"{amount / line.level:+.1%}" if line.level else f"{amount:+.4f}"
+
+
+def bound_text(line: Comparison) -> str:
+    """The far end of the 95% interval, rounded up so that it stays a bound."""
+    bound = abs(line.difference) + line.margin
+    if not line.level:
+        return f"within {math.ceil(bound * 10_000) / 10_000:.4f}"
+    return f"within {math.ceil(bound / line.level * 1000) / 1000:.1%}"
 
 
 def p_text(p: float) -> str:
     return "<.001" if p < 0.001 else f"{p:.3f}"
 
 
-def _either(arm: str, baseline: str) -> Question:
-    return Question(f"{arm} or {baseline}?", f"{arm} is better", f"{baseline} is better")
+def _best_system(experiment: Experiment) -> Verdict:
+    means = experiment.mean_recalls()
+    best, *others = sorted(means, key=lambda name: -means[name])
+    digits = decimals(means[best])
+    text = f"{best} has the best mean {experiment.primary}, {means[best]:.{digits}f}"
+    if not others:
+        return Verdict(f"{text}.")
+    if means[others[0]] == means[best]:
+        return Verdict(f"{text}, tied with {others[0]}.")
+    return Verdict(f"{text}; next is {others[0]}, with {means[others[0]]:.{digits}f}.")
 
 
-def _verdict(
-    experiment: Experiment,
-    question: Question,
-    rows: tuple[str, str],
-    pair: Pair | None,
-    sign: int = 1,
-) -> Verdict:
-    if pair is None:
-        absent = [row for row in rows if row not in experiment.rows]
-        cause = f"{' and '.join(absent)} {'was' if len(absent) == 1 else 'were'} not run"
-        unpaired = f"{' and '.join(rows)} have no seed in common"
-        return Verdict(question.text, f"Not answered: {cause if absent else unpaired}.")
-    gain, evidence = sign * pair.test.difference, _evidence(pair)
-    if pair.detectable:
-        users = user_interval(experiment, pair)
-        caveat = ", but within the noise over users" if users and users[0] <= 0 <= users[1] else ""
-        answer = f"{question.gain if gain > 0 else question.loss} ({evidence}){caveat}."
-        return Verdict(question.text, answer, "gain" if gain > 0 else "loss")
-    if pair.test.seeds == 1:
-        doubt, remedy = "one seed cannot tell", "; run --seeds 3 or more"
-    elif pair.test.std == 0:
-        doubt, remedy = "no difference on any seed", ""
-    else:
-        needed = seeds_needed(pair.test, pair.family)
-        amount = f"about {needed}" if needed else f"over {MOST_SEEDS:,}"
-        doubt, remedy = "no detectable difference", f"; it would take {amount} seeds"
-    if question.behind and gain < 0:
-        caveat = doubt if pair.test.seeds == 1 else "not detectably"
-        answer = f"{question.behind}, though {caveat} ({evidence}){remedy}."
-        return Verdict(question.text, answer, "behind")
-    return Verdict(question.text, f"{doubt.capitalize()} ({evidence}){remedy}.")
-
-
-def _evidence(pair: Pair) -> str:
-    difference, level = pair.test.difference, pair.baseline_mean
-    size = f"{difference / level:+.1%}" if level else f"{difference:+.4f}"
-    test = f", Holm p {p_text(pair.p_holm)}" if pair.test.seeds > 1 else ""
-    return f"{pair.row} {size} against {pair.baseline}{test}"
+def _verdict(wording: Wording, line: Comparison | None, model: str, rival: str) -> Verdict:
+    if line is None:
+        return Verdict(f"Not known {wording.question}: no seed has both {model} and {rival}.")
+    if line.detectable and line.difference > 0:
+        return Verdict(f"{wording.gain}: {evidence(line)}.", "gain")
+    if line.detectable:
+        return Verdict(f"{wording.loss}: {evidence(line)}.", "loss")
+    opening = wording.undetectable if line.judged else f"One seed cannot tell {wording.question}"
+    return Verdict(f"{opening}: {evidence(line)}.", "caution" if line.difference < 0 else "open")

@@ -3,21 +3,21 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import pandas as pd
 
 from klmopd_cli.errors import InputError
-from klmopd_cli.report.analysis.comparison import Pair, compare, standings, user_interval
+from klmopd_cli.report.analysis.comparison import Comparison, Pair, comparisons, seed_tests
 from klmopd_cli.report.analysis.experiment import Experiment, Measure
 from klmopd_cli.report.analysis.statistics import mean_and_std
 
-CSV_HEADER = (
-    "experiment,arm,objective,metric,k,seeds,mean,std,"
-    "baseline,difference,ci_low,ci_high,p_value,p_holm"
-)
+CSV_COLUMNS = [
+    *("experiment", "arm", "objective", "metric", "k", "seeds", "mean", "std"),
+    *("baseline", "difference", "ci_low", "ci_high", "p_value", "p_holm"),
+]
 Filters = dict[str, Sequence[Any]]  # allowed values of experiment, arm, objective, metric and k
-Difference = tuple[Pair, tuple[float, float] | None]  # with its interval over users
 
 
 @dataclass(frozen=True)
@@ -25,49 +25,45 @@ class View:
     experiment: Experiment
     baseline: str | None = None
     filters: Filters = field(default_factory=dict)
+    examples: pd.DataFrame | None = None  # user, time, system, items: users' data, so on request
 
     def allows(self, **values: object) -> bool:
         return all(value in (self.filters.get(key) or [value]) for key, value in values.items())
 
+    @property
+    def chooses_measures(self) -> bool:
+        return any(self.filters.get(key) for key in Measure._fields)
+
     @cached_property
-    def rows(self) -> list[str]:
-        return [row for row in self.experiment.rows if self.allows(arm=row)]
+    def systems(self) -> list[str]:
+        return [name for name in self.experiment.systems if self.allows(arm=name)]
 
     @cached_property
     def measures(self) -> list[Measure]:
         return [m for m in self.experiment.measures if self.allows(**m._asdict())]
 
     @cached_property
-    def differences(self) -> dict[str, list[Difference]]:
-        """On the primary metric: the rows against their baselines, then the standings."""
-        experiment = self.experiment
-        if experiment.primary is None:
-            return {}
-        pairs = compare(experiment, experiment.primary, self.baseline).values()
-        families = {
-            "differences": pairs,
-            "standings": [] if self.baseline else standings(experiment),
-        }
-        shown = {
-            name: [(p, user_interval(experiment, p)) for p in family if p.row in self.rows]
-            for name, family in families.items()
-        }
-        return {name: group for name, group in shown.items() if group}
+    def comparisons(self) -> dict[Pair, Comparison]:
+        return comparisons(self.experiment, self.baseline)
+
+    @property
+    def shown_comparisons(self) -> list[Comparison]:
+        return [line for line in self.comparisons.values() if line.system in self.systems]
 
 
 def select(experiments: list[Experiment], baseline: str | None, filters: Filters) -> list[View]:
     """A view of each experiment that the filters leave something of."""
     _require("experiment", filters.get("experiment", ()), [e.name for e in experiments])
     chosen = [e for e in experiments if View(e, baseline, filters).allows(experiment=e.name)]
-    rows = [row for experiment in chosen for row in experiment.rows]
-    _require("baseline", [] if baseline is None else [baseline], rows)
-    _require("arm", filters.get("arm", ()), rows)
+    systems = [name for experiment in chosen for name in experiment.systems]
+    _require("baseline", [] if baseline is None else [baseline], systems)
+    _require("arm", filters.get("arm", ()), systems)
     for key in Measure._fields:
         _require(key, filters.get(key, ()), [getattr(m, key) for e in chosen for m in e.measures])
     views = [
         view
         for view in (View(experiment, baseline, filters) for experiment in chosen)
-        if any(row in view.experiment.scores[m] for m in view.measures for row in view.rows)
+        if any(view.experiment.scores[m].keys() & view.systems for m in view.measures)
     ]
     if not views:
         raise InputError("No row passes all of these filters together. Leave one out.")
@@ -75,26 +71,24 @@ def select(experiments: list[Experiment], baseline: str | None, filters: Filters
 
 
 def _require(option: str, wanted: Sequence[Any], known: list[Any]) -> None:
-    for value in wanted:
-        if value not in known:
-            choices = ", ".join(map(str, dict.fromkeys(known)))
-            raise InputError(f"--{option} {value}: not in these results. Choose from {choices}.")
+    if unknown := [value for value in wanted if value not in known]:
+        choices = ", ".join(map(str, dict.fromkeys(known)))
+        raise InputError(f"--{option} {unknown[0]}: not in these results. Choose from {choices}.")
 
 
 def report_rows(views: list[View]) -> pd.DataFrame:
-    """One row for each experiment, arm, objective, metric and k."""
-    records = []
+    """One row for each experiment, system, objective, metric and k."""
+    rows = []
     for view in views:
         experiment = view.experiment
-        pairs = {m: compare(experiment, m, view.baseline) for m in view.measures}
-        for row in view.rows:
-            for measure in view.measures:
-                if not (values := experiment.scores[measure].get(row)):
-                    continue
-                mean, std = mean_and_std(values.values())
-                record = {"experiment": experiment.name, "arm": row, **measure._asdict()}
-                if pair := pairs[measure].get(row):
-                    record |= pair.test._asdict()
-                    record |= {"baseline": pair.baseline, "p_holm": pair.p_holm}
-                records.append(record | {"seeds": len(values), "mean": mean, "std": std})
-    return pd.DataFrame(records, columns=CSV_HEADER.split(","))
+        tests = {m: seed_tests(experiment, m, view.baseline) for m in view.measures}
+        for name, measure in product(view.systems, view.measures):
+            if not (values := experiment.scores[measure].get(name)):
+                continue
+            row = [experiment.name, name, *measure, len(values), *mean_and_std(values.values())]
+            if name in tests[measure]:
+                baseline, test, p_holm = tests[measure][name]
+                interval = test.value - test.margin, test.value + test.margin
+                row += [baseline, test.value, *interval, test.p_value, p_holm]
+            rows.append(dict(zip(CSV_COLUMNS, row, strict=False)))
+    return pd.DataFrame(rows, columns=CSV_COLUMNS)

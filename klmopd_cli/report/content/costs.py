@@ -1,44 +1,36 @@
-"""What each model cost to make, with the stages that it cannot do without."""
-
-import pandas as pd
+"""What each system cost to make, with the stages that it cannot do without."""
 
 from klmopd_cli.report.analysis.view import View
 from klmopd_cli.report.document import Table
-from klmopd_cli.spec.systems import BASELINES, is_reference, system
+from klmopd_cli.spec.systems import system
 
 PARTS = ["IDs and pretraining", "teachers", "calibration", "own training"]
 
 
-def costs(view: View) -> pd.DataFrame:
-    """Mean seconds per seed: [row, part]."""
-    if (timings := view.experiment.frames.get("timings")) is None:
-        return pd.DataFrame()
+def cost_table(view: View) -> Table | None:
+    experiment = view.experiment
+    if (timings := experiment.frames.get("timings")) is None:
+        return None
     seconds = dict(timings.groupby(["stage", "arm"])["seconds"].mean())
 
     def spent(*stages: str, by: str | None = None) -> float:
         return sum(
-            s for (stage, arm), s in seconds.items() if stage in stages and by in (None, arm)
+            s for (stage, name), s in seconds.items() if stage in stages and by in (None, name)
         )
 
-    rows = {}
-    for row in view.rows:
-        if row not in BASELINES and any(arm == row for _, arm in seconds):
-            taught = not is_reference(row)
-            rows[row] = [
-                spent("read", "tokenize", "pretrain"),
-                spent("teacher") * taught,
-                spent("calibrate") * system(row).calibrated,
-                spent("teacher", "distill", by=row),
-                spent("evaluate", by=row),
-            ]
-    return pd.DataFrame.from_dict(rows, orient="index", columns=[*PARTS, "scoring"])
-
-
-def cost_table(view: View) -> Table | None:
-    frame = costs(view)
-    if frame.empty:
-        return None
-    frame.insert(len(PARTS), "total", frame[PARTS].sum(axis=1))
-    rows = [[row, *(f"{s:,.1f}" for s in seconds)] for row, *seconds in frame.itertuples()]
-    caption = "Mean seconds per seed. A shared stage counts in full for each row that needs it."
-    return Table("Cost", ["arm", *frame.columns], [rows], caption)
+    rows = []
+    for name in view.systems:
+        if not any(timed == name for _, timed in seconds):
+            continue
+        is_arm = name in experiment.arms
+        parts = [
+            0 if name in experiment.baselines else spent("read", "tokenize", "pretrain"),
+            spent("teacher") if is_arm else 0,
+            spent("calibrate") if is_arm and system(name).calibrated else 0,
+            spent("teacher", "distill", "baseline", by=name),
+        ]
+        rows.append(
+            [name, *(f"{s:,.1f}" for s in (*parts, sum(parts), spent("evaluate", by=name)))]
+        )
+    caption = "Mean seconds per seed. A shared stage counts in full for each system that needs it."
+    return Table("Cost", ["system", *PARTS, "total", "scoring"], [rows], caption) if rows else None

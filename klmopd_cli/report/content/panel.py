@@ -1,4 +1,4 @@
-"""One small panel, sized for a phone and a paper's column alike, and how rows look in it."""
+"""One small panel, sized for a phone and a paper's column alike, and how systems look in it."""
 
 import io
 import textwrap
@@ -9,10 +9,11 @@ from typing import Any
 
 import matplotlib.style
 from matplotlib.axes import Axes
+from matplotlib.container import BarContainer
 from matplotlib.figure import Figure
 
 from klmopd_cli.report.analysis.view import View
-from klmopd_cli.spec.systems import TEACHER_PREFIX
+from klmopd_cli.spec.systems import Kind, system
 from klmopd_cli.text import printable
 
 STYLE: Any = {
@@ -31,7 +32,8 @@ COLOURS = (
     *("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9"),  # Okabe and Ito's
     *("#7b3294", "#8c6d31", "#a6b82a", "#b2182b"),
 )
-MARKERS = {"initial": "s", "joint-sft": "D", "popular": "x", "recent": "+", "frequent": "1"}
+MARKERS = {Kind.INITIAL: "s", Kind.FINE_TUNED: "D"}
+BASELINE_MARKERS = "x+1234*"
 LONGEST_NAME = 28
 
 
@@ -60,23 +62,28 @@ class Plot:
 
 def _legend(figure: Figure, axes: Axes) -> None:
     """Handles are listed here, since matplotlib would skip a name that starts with `_`."""
-    handles: list[Any] = [*axes.containers, *(a for a in axes.lines if a.get_gid() == "series")]
+    bars = [each for each in axes.containers if isinstance(each, BarContainer)]
+    handles: list[Any] = [*bars, *(line for line in axes.lines if line.get_gid() == "series")]
+    if not handles:
+        return
     labels = [shorten(handle.get_label()) for handle in handles]
-    columns = 3 if max(map(len, labels), default=0) <= 17 else 2
+    columns = 3 if max(map(len, labels)) <= 17 else 2
     figure.legend(handles, labels, loc="outside lower center", ncols=columns, columnspacing=1)
 
 
-def row_style(view: View, row: str) -> dict[str, Any]:
-    """One colour and marker for a row, the same in each of an experiment's plots."""
-    look = {"label": row, "gid": "series"}
-    if row in MARKERS:
-        return look | {"color": "0.2" if row != "joint-sft" else "0.55", "marker": MARKERS[row]}
-    teacher = row.startswith(TEACHER_PREFIX)
-    peers = [r for r in view.experiment.rows if r.startswith(TEACHER_PREFIX) == teacher]
-    colour = COLOURS[peers.index(row) % len(COLOURS)]
-    if teacher:
-        return look | {"color": colour, "marker": "^", "markerfacecolor": "none"}
-    return look | {"color": colour, "marker": "o"}
+def system_style(view: View, name: str) -> dict[str, Any]:
+    """One colour and marker for a system, the same in each of an experiment's plots."""
+    experiment, kind = view.experiment, system(name).kind
+    if name in experiment.baselines:
+        marker = BASELINE_MARKERS[experiment.baselines.index(name) % len(BASELINE_MARKERS)]
+        return {"color": "0.35", "marker": marker}
+    if kind in MARKERS:
+        return {"color": "0.1", "marker": MARKERS[kind]}
+    if kind is Kind.TEACHER:
+        teachers = [each for each in experiment.systems if system(each).kind is kind]
+        colour = COLOURS[teachers.index(name) % len(COLOURS)]
+        return {"color": colour, "marker": "^", "markerfacecolor": "none"}
+    return {"color": COLOURS[experiment.arms.index(name) % len(COLOURS)], "marker": "o"}
 
 
 def shorten(name: str, limit: int = LONGEST_NAME) -> str:

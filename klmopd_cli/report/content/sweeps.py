@@ -7,9 +7,9 @@ from typing import Any
 
 from klmopd_cli.report.analysis.experiment import Experiment
 from klmopd_cli.report.analysis.view import View
-from klmopd_cli.report.content.tables import mean_cells
+from klmopd_cli.report.content.tables import ROOM_FOR_SPREAD, mean_cells
 from klmopd_cli.report.document import Block, Heading, Table
-from klmopd_cli.spec.systems import BASELINES, is_reference
+from klmopd_cli.spec.systems import Kind, system
 
 MOST_SETTINGS = 3  # with more, the experiments' names are the shorter label
 
@@ -24,7 +24,10 @@ def sweep_blocks(views: list[View]) -> list[Block]:
     blocks = [block for sweep in sweeps.values() if len(sweep) > 1 for block in _sweep(sweep)]
     for family, names in siblings.items():
         if len(names) > 1:
-            note = "Their data, windows, importances or cutoffs differ, or are not recorded."
+            note = (
+                "Their data, windows, importances, cutoffs, handling of seen items or stage "
+                "versions differ, or are not recorded."
+            )
             blocks += [Heading(f"Not ranked: {family}", ", ".join(names.values())), note]
     return blocks
 
@@ -38,29 +41,40 @@ def _family_name(experiment: Experiment) -> str:
 
 
 def _basis(experiment: Experiment) -> Hashable:
-    """Equal for experiments whose primary metric is one and the same quantity."""
-    primary, record = experiment.primary, experiment.record
+    """Equal where the primary metric is the same quantity, and only settings can move it."""
+    primary, metadata = experiment.primary, experiment.metadata
     if primary is None:
         return experiment.name
-    if "digest" in record.data:
-        importance = frozenset(record.importance.items())
-        return str(record.data["digest"]), importance, experiment.window, primary
-    # Piped rows carry no digest, but the simple rules' scores depend on the data alone.
-    scores = experiment.scores[primary]
-    rules = tuple(min(scores[rule].values()) for rule in BASELINES if rule in scores)
-    return (
-        (_family_name(experiment), rules, experiment.window, primary) if rules else experiment.name
+    if "digest" in metadata.data:
+        return (
+            str(metadata.data["digest"]),
+            frozenset(metadata.importance.items()),
+            bool(metadata.settings.get("evaluation.exclude_seen")),
+            json.dumps(metadata.stage_versions, sort_keys=True),
+            experiment.window,
+            primary,
+        )
+    # Piped rows do not name their data, but a baseline without a seed scores the same on the same.
+    fixed = tuple(
+        score
+        for name, score in experiment.mean_recalls().items()
+        if system(name).kind is Kind.BASELINE
+        and system(name).by_default
+        and not system(name).seeded
     )
+    if not fixed:
+        return experiment.name
+    return _family_name(experiment), fixed, experiment.window, primary
 
 
 def _sweep(views: list[View]) -> list[Block]:
-    settings = [view.experiment.record.settings for view in views]
+    settings = [view.experiment.metadata.settings for view in views]
     keys = [
         key
-        for key in dict.fromkeys(key for own in settings for key in own)
-        if any(own.get(key) != settings[0].get(key) for own in settings)
+        for key in dict.fromkeys(key for each in settings for key in each)
+        if any(each.get(key) != settings[0].get(key) for each in settings)
     ]
-    labels = [[own.get(key, "default") for key in keys] for own in settings]
+    labels = [[each.get(key, "default") for key in keys] for each in settings]
     header = keys
     if len(keys) > MOST_SETTINGS or len(set(map(str, labels))) < len(views):
         header, labels = ["experiment"], [[view.experiment.name] for view in views]
@@ -70,18 +84,24 @@ def _sweep(views: list[View]) -> list[Block]:
         key=lambda i: [(v, "") if isinstance(v, int | float) else (0, str(v)) for v in labels[i]],
     )
     experiments = [views[i].experiment for i in order]
-    scores = [e.scores[e.primary] for e in experiments if e.primary]
-    shown = dict.fromkeys(row for view in views for row in view.rows)
-    arms = [row for row in shown if not is_reference(row)] or list(shown)
-    cells = mean_cells([[own.get(arm, {}).values() for own in scores] for arm in arms])
+    shown = dict.fromkeys(name for view in views for name in view.systems)
+    arms = [name for name in shown if any(name in e.arms for e in experiments)] or list(shown)
+    spread = len(arms) <= ROOM_FOR_SPREAD
+    columns = [
+        mean_cells([e.recalls().get(arm, {}).values() for e in experiments], spread=spread)
+        for arm in arms
+    ]
+    caption = "Means over seeds. Bold: best, which is not a test."
+    if not experiments[0].metadata.settings:
+        columns = [[str(cell) for cell in column] for column in columns]  # no longer `Best`
+        caption = "Means over seeds. None is marked best: only folders record stage versions."
     rows = [
         [*map(setting_text, labels[i]), str(len(experiment.seeds)), *row]
-        for i, experiment, row in zip(order, experiments, cells, strict=True)
+        for i, experiment, *row in zip(order, experiments, *columns, strict=True)
     ]
     first = experiments[0]
     contexts = [experiment.context.split(", ") for experiment in experiments]
     shared = [fact for fact in contexts[0] if all(fact in context for context in contexts)]
-    caption = "Means over seeds. Bold: best, which is not a test."
     title = f"{first.primary} by {', '.join(header)}"
     if first.window != "validation":
         title += f" ({first.window or 'unknown'} window: unfit for choosing settings)"

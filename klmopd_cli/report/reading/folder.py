@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from klmopd_cli.errors import InputError
-from klmopd_cli.report.analysis.experiment import Record
+from klmopd_cli.report.analysis.experiment import Metadata, UserTotals
 from klmopd_cli.spec.keys import dotted
 from klmopd_cli.store.versions import FORMAT
 
@@ -21,12 +22,13 @@ SIDE_FILES = {
     "timings": (["seed", "stage", "arm"], ["seconds"]),
     "curves": (["seed", "stage", "arm", "step", "quantity"], ["value"]),
     "user_groups": (["seed", "arm", "objective", "group"], ["hits", "weight"]),
+    "diagnostics": (["seed", "arm", "objective", "quantity"], ["value"]),
 }
 
 
-def read_folder(folder: Path) -> tuple[bytes, Record, dict[str, pd.DataFrame]]:
-    """The bytes of `metrics.csv`, the experiment's record, and its other CSV files."""
-    record = _read_record(folder)
+def read_folder(folder: Path) -> tuple[bytes, Metadata, dict[str, pd.DataFrame]]:
+    """The bytes of `metrics.csv`, the experiment's metadata, and its other CSV files."""
+    metadata = _read_metadata(folder)
     paths = {stem: folder / f"{stem}.csv" for stem in ("metrics", *SIDE_FILES)}
     contents = {stem: path.read_bytes() for stem, path in paths.items() if path.exists()}
     # A running job lists a digest before it replaces the file, so the digests are read last.
@@ -43,7 +45,20 @@ def read_folder(folder: Path) -> tuple[bytes, Record, dict[str, pd.DataFrame]]:
                 keep_default_na=False,  # an objective may be named `null`
                 na_values={column: ["", "nan"] for column in ["seed", *figures]},
             )
-    return contents["metrics"], record, frames
+    return contents["metrics"], metadata, frames
+
+
+def user_totals(groups: pd.DataFrame, objectives: list[str]) -> UserTotals:
+    """The rows of `user_groups.csv` as one array for each system and seed."""
+    groups = groups[groups["objective"].isin(objectives)]
+    group, names = groups["group"].factorize(sort=True)
+    objective = pd.Index(objectives).get_indexer(groups["objective"])
+    figures = groups[["hits", "weight"]].to_numpy()
+    totals = {}
+    for run, rows in groups.groupby(["arm", "seed"]).indices.items():
+        totals[run] = np.zeros((len(names), len(objectives), 2))
+        totals[run][group[rows], objective[rows]] = figures[rows]
+    return totals
 
 
 @contextmanager
@@ -76,10 +91,10 @@ def _verify(contents: dict[Path, bytes], checksums: Path) -> None:
             )
 
 
-def _read_record(folder: Path) -> Record:
+def _read_metadata(folder: Path) -> Metadata:
     path, log = folder / "experiment.json", folder / "runs.jsonl"
     if not path.exists():
-        return Record()
+        return Metadata()
     with _parsing(path):
         stored = json.loads(path.read_bytes())
         if stored["format"] > FORMAT:
@@ -89,9 +104,10 @@ def _read_record(folder: Path) -> Record:
             )
         data, settings = dotted(stored["data"]), dotted(stored["settings"])
         objectives = stored["settings"].get("objectives", {})
+        versions = dict(stored.get("maths", {}))  # format 1 has none
         importance = {name: float(o.get("importance", 1)) for name, o in objectives.items()}
     with _parsing(log):
         # What follows the last newline is a line that a job has not finished.
         lines = log.read_bytes().split(b"\n")[:-1] if log.exists() else []
         runs = [dotted(json.loads(line)) for line in lines if line.strip()]
-    return Record(data, settings, importance, runs)
+    return Metadata(folder, data, settings, importance, versions, runs)

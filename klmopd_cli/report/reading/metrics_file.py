@@ -2,14 +2,16 @@
 
 import csv
 import io
-import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
+
+from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
 
 from klmopd_cli.errors import InputError
 from klmopd_cli.report.analysis.experiment import Measure
 
 COLUMNS = ("experiment", "seed", "arm", "objective", "metric", "k", "value")
+Name = Annotated[str, Field(min_length=1)]
 
 
 class Identity(NamedTuple):
@@ -20,13 +22,25 @@ class Identity(NamedTuple):
     window: str
 
 
-class Score(NamedTuple):
-    identity: Identity
-    measure: Measure
-    arm: str
-    seed: int
-    value: float
-    place: str
+class Score(BaseModel):
+    location: str  # the file and line
+    experiment: Name
+    seed: NonNegativeInt
+    arm: Name
+    objective: Name
+    metric: Name
+    k: NonNegativeInt
+    value: float = Field(ge=0, le=1 + 1e-9, allow_inf_nan=False)  # a sum may round to just over 1
+    window: str = ""
+    fingerprint: str = ""
+
+    @property
+    def identity(self) -> Identity:
+        return Identity(self.experiment, self.fingerprint, self.window)
+
+    @property
+    def measure(self) -> Measure:
+        return Measure(self.objective, self.metric, self.k)
 
 
 def parse_metrics(content: bytes, source: str) -> Iterator[Score]:
@@ -34,57 +48,39 @@ def parse_metrics(content: bytes, source: str) -> Iterator[Score]:
         lines = csv.reader(io.StringIO(content.decode("utf-8-sig"), newline=""))
         header: list[str] = []
         for line in lines:
-            # Each of several joined files may bring its own byte-order mark.
+            # Each of several joined files brings its own header, and maybe a byte-order mark.
             cells = [cell.strip("\ufeff ") for cell in line]
-            place = f"{source}, line {lines.line_num}"
+            location = f"{source}, line {lines.line_num}"
             if not any(cells):
                 continue
-            if not header or ("experiment" in cells and "seed" in cells):
-                header = _checked_header(cells, place)
-            elif len(cells) != len(header):
-                raise InputError(
-                    f"{place}: {len(cells)} fields under a header of {len(header)}. "
-                    "The row is cut short or was edited; correct or remove it."
-                )
+            if not header or {"experiment", "seed"} <= set(cells):
+                header = _checked_header(cells, location)
             else:
-                yield _score(dict(zip(header, cells, strict=True)), place)
+                yield _score(header, cells, location)
     except (UnicodeDecodeError, csv.Error) as error:
         raise InputError(
             f"{source} is not CSV text in UTF-8. Unpack it, or save it as 'CSV UTF-8'."
         ) from error
 
 
-def _checked_header(cells: list[str], place: str) -> list[str]:
-    missing = [column for column in COLUMNS if column not in cells]
-    for mark, name in ((";", "semicolons"), ("\t", "tabs")):
-        if missing and mark in cells[0]:
-            raise InputError(
-                f"{place}: the columns are separated by {name}, as some spreadsheets save them. "
-                "Save the file with commas between columns and points in numbers."
-            )
-    if missing:
+def _checked_header(cells: list[str], location: str) -> list[str]:
+    if missing := [column for column in COLUMNS if column not in cells]:
         raise InputError(
-            f"{place}: the header lacks {', '.join(missing)}. Give a metrics.csv, or the CSV "
-            "output of `klmopd train` or `klmopd ablate`."
+            f"{location}: the header lacks {', '.join(missing)}. Give a metrics.csv, or the CSV "
+            "output of `klmopd train` or `klmopd ablate`, with commas, not semicolons or tabs."
         )
     return cells
 
 
-def _score(row: dict[str, str], place: str) -> Score:
-    for column in COLUMNS:
-        if not row[column]:
-            raise InputError(f"{place}: {column} is blank. Fill it in or remove the row.")
-    for column in ("seed", "k"):
-        if not row[column].isdecimal() or len(row[column]) > 20:
-            raise InputError(f"{place}: {column} is {row[column]!r}; it must be a whole number.")
-    try:
-        value = float(row["value"])
-    except ValueError:
-        value = math.nan
-    if not 0 <= value <= 1 + 1e-9:
+def _score(header: list[str], cells: list[str], location: str) -> Score:
+    if len(cells) != len(header):
         raise InputError(
-            f"{place}: value is {row['value']!r}; it must be a number from 0 to 1, such as 0.25."
+            f"{location}: {len(cells)} fields under a header of {len(header)}. "
+            "The row is cut short or was edited; correct or remove it."
         )
-    identity = Identity(row["experiment"], row.get("fingerprint", ""), row.get("window", ""))
-    measure = Measure(row["objective"], row["metric"], int(row["k"]))
-    return Score(identity, measure, row["arm"], int(row["seed"]), value, place)
+    try:
+        return Score.model_validate(dict(zip(header, cells, strict=True), location=location))
+    except ValidationError as error:
+        fault = error.errors()[0]
+        cause = f"{fault['input']!r}. {fault['msg']}" if fault["input"] else "blank"
+        raise InputError(f"{location}: {fault['loc'][0]} is {cause}. Correct the row.") from error

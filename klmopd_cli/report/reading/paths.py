@@ -11,8 +11,8 @@ from pathlib import Path
 import pandas as pd
 
 from klmopd_cli.errors import InputError
-from klmopd_cli.report.analysis.experiment import Experiment, Record, Scores
-from klmopd_cli.report.reading.folder import SIDE_FILES, read_folder
+from klmopd_cli.report.analysis.experiment import Experiment, Metadata, Scores
+from klmopd_cli.report.reading.folder import SIDE_FILES, read_folder, user_totals
 from klmopd_cli.report.reading.metrics_file import COLUMNS, Identity, Score, parse_metrics
 
 METRICS_FILE = "metrics.csv"
@@ -20,9 +20,11 @@ RUN_FIRST = "Run `klmopd train` or `klmopd ablate` first"
 
 
 @dataclass
-class Source:
+class MetricsFile:
+    """Its scores, and what its folder holds beside it."""
+
     scores: list[Score]
-    record: Record = field(default_factory=Record)
+    metadata: Metadata = field(default_factory=Metadata)
     frames: dict[str, pd.DataFrame] = field(default_factory=dict)
 
 
@@ -31,8 +33,8 @@ def _naming_unreadable_paths() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        place = error.filename or "standard input"
-        raise InputError(f"Cannot read {place}: {error.strerror}. Check the path.") from error
+        name = error.filename or "standard input"
+        raise InputError(f"Cannot read {name}: {error.strerror}. Check the path.") from error
 
 
 def read_experiment(folder: Path) -> Experiment:
@@ -64,10 +66,10 @@ def read_paths(paths: Sequence[Path]) -> list[Experiment]:
             cause = "is calibrated, but no arm is scored" if calibrated else "holds no metrics.csv"
             raise InputError(f"{path} {cause}. {RUN_FIRST}.")
         files += found
-    sources = [_read_source(file) for file in dict.fromkeys(files)]
+    sources = [_read_file(file) for file in dict.fromkeys(files)]
     if not any(source.scores for source in sources):
-        places = ", ".join("standard input" if str(p) == "-" else str(p) for p in paths)
-        raise InputError(f"No rows of metrics in {places}. {RUN_FIRST}, and check that it ends.")
+        names = ", ".join("standard input" if str(p) == "-" else str(p) for p in paths)
+        raise InputError(f"No rows of metrics in {names}. {RUN_FIRST}, and check that it ends.")
     return list(_assemble(sources))
 
 
@@ -81,33 +83,36 @@ def _metrics_files(folder: Path) -> list[Path]:
     return sorted(found)
 
 
-def _read_source(file: Path) -> Source:
+def _read_file(file: Path) -> MetricsFile:
     if str(file) == "-":
-        return Source(list(parse_metrics(sys.stdin.buffer.read(), "standard input")))
+        return MetricsFile(list(parse_metrics(sys.stdin.buffer.read(), "standard input")))
     if file.name == METRICS_FILE and file.is_file():
-        content, record, frames = read_folder(file.parent)
-        return Source(list(parse_metrics(content, str(file))), record, frames)
-    return Source(list(parse_metrics(file.read_bytes(), str(file))))
+        content, metadata, frames = read_folder(file.parent)
+        return MetricsFile(list(parse_metrics(content, str(file))), metadata, frames)
+    return MetricsFile(list(parse_metrics(file.read_bytes(), str(file))))
 
 
-def _assemble(sources: list[Source]) -> Iterator[Experiment]:
+def _assemble(sources: list[MetricsFile]) -> Iterator[Experiment]:
     scores: dict[Identity, list[Score]] = defaultdict(list)
-    folders: dict[Identity, list[Source]] = defaultdict(list)
+    folders: dict[Identity, list[MetricsFile]] = defaultdict(list)
     for source in sources:
         for score in source.scores:
             scores[score.identity].append(score)
         # Side files describe one experiment, so they say nothing of a file that joins several.
         if len({score.identity for score in source.scores}) == 1:
             folders[source.scores[0].identity].append(source)
-    for identity, own in scores.items():
-        record = next((s.record for s in folders[identity] if s.record.settings), Record())
+    for identity, pooled in scores.items():
+        metadata = next((s.metadata for s in folders[identity] if s.metadata.settings), Metadata())
         frames = {
             stem: parts[0] if len(parts) == 1 else pd.concat(parts).drop_duplicates(keys)
             for stem, (keys, _) in SIDE_FILES.items()
             if (parts := [s.frames[stem] for s in folders[identity] if stem in s.frames])
         }
-        window = identity.window or str(record.settings.get("evaluation.window", ""))
-        yield Experiment(_distinct_name(identity, scores), window, _pool(own), record, frames)
+        window = identity.window or str(metadata.settings.get("evaluation.window", ""))
+        groups = frames.pop("user_groups", None)
+        totals = {} if groups is None else user_totals(groups, list(metadata.importance))
+        name = _distinct_name(identity, scores)
+        yield Experiment(name, window, _pool(pooled), metadata, frames, totals)
 
 
 def _distinct_name(identity: Identity, everyone: Iterable[Identity]) -> str:
@@ -121,7 +126,7 @@ def _distinct_name(identity: Identity, everyone: Iterable[Identity]) -> str:
 
 
 def _pool(scores: list[Score]) -> Scores:
-    """Each figure once. Joined output repeats the reference rows, and those must agree."""
+    """Each figure once. Joined output repeats the baselines' rows, and those must agree."""
     first: dict[tuple[object, ...], Score] = {}
     pooled: Scores = {}
     for score in scores:
@@ -129,8 +134,8 @@ def _pool(scores: list[Score]) -> Scores:
         if not math.isclose(earlier.value, score.value, rel_tol=1e-12):
             raise InputError(
                 f"Two rows contradict each other: {score.identity.name}, seed {score.seed}, "
-                f"{score.arm}, {score.measure} is {earlier.value} in {earlier.place} but "
-                f"{score.value} in {score.place}. Report them apart, or rename one experiment."
+                f"{score.arm}, {score.measure} is {earlier.value} in {earlier.location} but "
+                f"{score.value} in {score.location}. Report them apart, or rename one experiment."
             )
         pooled.setdefault(score.measure, {}).setdefault(score.arm, {})[score.seed] = earlier.value
     return pooled

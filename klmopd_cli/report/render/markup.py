@@ -10,6 +10,7 @@ from klmopd_cli.report.document import LABEL_WIDTH, Best, Block, Heading, Table,
 from klmopd_cli.text import printable
 
 LATEX_WIDTH = 82  # characters of small type across an article's text block
+LATEX_WORD = 24  # a longer word may break across lines
 LATEX_SYMBOLS = {
     **{c: "\\" + c for c in "#$%&_{}"},
     **{c: f"${c}$" for c in "<>|"},
@@ -19,6 +20,8 @@ LATEX_SYMBOLS = {
     "^": r"\textasciicircum{}",
     "±": r"$\pm$",
     "↑": r"$\uparrow$",
+    "†": r"$\dagger$",
+    "‡": r"$\ddagger$",
     "↓": r"$\downarrow$",
 }
 # Those, and whatever else pdfLaTeX cannot set without packages.
@@ -35,16 +38,16 @@ def to_latex(blocks: list[Block]) -> str:
     for block in blocks:
         match block:
             case Heading():
-                about = f"{block.title}: {block.context}"
+                about = f" ({block.title}: {block.context})"
                 title, context = _tex_prose(block.title), _tex_prose(block.context)
                 pieces.append(_ragged(rf"\paragraph{{{title}}} {context}."))
             case Table():
                 for part in block.split(LATEX_WIDTH):
-                    caption = f"{part.title} ({about}). {block.caption}"
+                    # A table with a key spans the experiments, and belongs to no heading.
+                    caption = f"{part.title}{'' if block.key else about}. {block.caption}"
                     pieces.append("\n".join(_latex_table(part, caption)))
             case Verdict():
-                question, answer = _tex_prose(block.question), _tex_prose(block.answer)
-                pieces.append(_ragged(rf"\textbf{{{question}}} {answer}"))
+                pieces.append(_ragged(rf"\textbf{{{_tex_prose(block.text)}}}"))
             case str():
                 pieces.append(_ragged(_tex_prose(block)))
     return "\n\n".join(pieces) + "\n"
@@ -55,13 +58,12 @@ def to_html(block: Block) -> str:
         case Heading():
             return element("h2", block.title) + element("p", block.context, "context")
         case Table():
-            kinds = ["label" if i < block.labels else "" for i in range(len(block.header))]
 
             def row(cells: list[str], tag: str) -> str:
-                styles = [
-                    "best" if isinstance(c, Best) else k for c, k in zip(cells, kinds, strict=True)
+                parts = [
+                    element(tag, cell, _css(cell, i < block.labels)) for i, cell in enumerate(cells)
                 ]
-                return f"<tr>{''.join(map(element, [tag] * len(cells), cells, styles))}</tr>"
+                return f"<tr>{''.join(parts)}</tr>"
 
             body = "".join(
                 f"<tbody>{''.join(row(cells, 'td') for cells in group)}</tbody>"
@@ -73,14 +75,19 @@ def to_html(block: Block) -> str:
                 f"{element('p', block.caption, 'caption')}"
             )
         case Verdict():
-            line = f"{element('b', block.question)} {element('span', block.answer)}"
-            return f'<p class="verdict {block.outcome}">{line}</p>'
+            return element("p", block.text, f"verdict {block.outcome}")
     return element("p", block, "note")
 
 
 def element(tag: str, text: str, style: str = "") -> str:
     attribute = f' class="{style}"' if style else ""
     return f"<{tag}{attribute}>{html.escape(printable(text))}</{tag}>"
+
+
+def _css(cell: str, is_label: bool) -> str:
+    if is_label:
+        return "label long" if len(cell) > LABEL_WIDTH else "label"
+    return "best" if isinstance(cell, Best) else ""
 
 
 def _markdown(block: Block) -> str:
@@ -93,7 +100,7 @@ def _markdown(block: Block) -> str:
             lines = [f"| {' | '.join(row)} |" for row in (rows[0], sides, *rows[1:])]
             return "\n".join([f"### {_md(block.title)}", "", *lines, "", _md(block.caption)])
         case Verdict():
-            return f"- **{_md(block.question)}** {_md(block.answer)}"
+            return f"**{_md(block.text)}**"
     return _md(block)
 
 
@@ -103,17 +110,23 @@ def _ragged(latex: str) -> str:
 
 
 def _latex_table(table: Table, caption: str) -> Iterator[str]:
-    columns = "l" * table.labels + "r" * (len(table.header) - table.labels)
+    labels = [
+        "l" if width < LABEL_WIDTH else f"p{{{width / 2}em}}"  # a character is about half an em
+        for width in table.widths()[: table.labels]
+    ]
+    columns = "".join(labels) + "r" * (len(table.header) - table.labels)
     yield r"\begin{table}[htbp]"
     yield r"\centering\footnotesize\setlength{\tabcolsep}{4pt}"
     yield rf"\caption{{{_tex_prose(caption)}}}\smallskip"
+    if table.key:
+        yield rf"\label{{{table.key}}}"
     yield rf"\begin{{tabular}}{{{columns}}}"
     yield r"\hline"
     # Headers take two lines, as on the terminal, so that they are no wider than their figures.
     upper, _, lower = zip(*(name.rpartition(" ") for name in table.header), strict=True)
     for group in ([list(line) for line in (upper, lower) if any(line)], *table.groups):
         for row in group:
-            yield " & ".join(_cells(row, _tex_cell, r"\textbf{%s}")) + r" \\"
+            yield " & ".join(_cells(row, _tex_prose, r"\textbf{%s}")) + r" \\"
         yield r"\hline"
     yield r"\end{tabular}"
     yield r"\end{table}"
@@ -127,18 +140,10 @@ def _md(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>|&~$#]", r"\\\g<0>", printable(text))
 
 
-def _tex_cell(text: str) -> str:
-    """A name has no spaces at which LaTeX could break it, so a long one is stacked."""
-    lines = textwrap.wrap(printable(text), LABEL_WIDTH)
-    if len(lines) < 2:
-        return _tex(text)
-    return r"\begin{tabular}[t]{@{}l@{}}" + r"\\".join(map(_tex, lines)) + r"\end{tabular}"
-
-
 def _tex_prose(text: str) -> str:
     """Running text, in which a line may break inside a long name."""
     words = printable(text).split(" ")
-    wrapped = (textwrap.wrap(word, LABEL_WIDTH) for word in words)
+    wrapped = (textwrap.wrap(word, LATEX_WORD) for word in words)
     return " ".join(r"\allowbreak{}".join(map(_tex, parts)) for parts in wrapped)
 
 
@@ -147,4 +152,4 @@ def _tex(text: str) -> str:
         return LATEX_SYMBOLS.get(found[0], f"(U+{ord(found[0]):04X})")
 
     escaped = LATEX_SPECIAL.sub(spelt, printable(text)).replace("--", "-{}-")
-    return re.sub(r"(?<![^ ])-(?=\d)", "$-$", escaped)
+    return re.sub(r"(?<![^ (])-(?=\d)", "$-$", escaped)

@@ -2,7 +2,7 @@
 
 import html
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from importlib.resources import files
 from itertools import groupby
 from pathlib import Path
@@ -12,21 +12,22 @@ from urllib.parse import quote
 
 from klmopd_cli.report.analysis.view import View
 from klmopd_cli.report.content.costs import cost_table
-from klmopd_cli.report.content.panel import Plot
-from klmopd_cli.report.content.plots import plots
-from klmopd_cli.report.content.sweeps import setting_text, sweep_blocks
-from klmopd_cli.report.content.tables import (
-    differences_table,
+from klmopd_cli.report.content.diagnostics import (
     divergence_table,
-    plain_blocks,
-    scores_table,
+    example_tables,
+    slice_tables,
+    teachers_table,
 )
-from klmopd_cli.report.document import Block, Table, counted
+from klmopd_cli.report.content.panel import Plot
+from klmopd_cli.report.content.paper import paper_table
+from klmopd_cli.report.content.plots import plots
+from klmopd_cli.report.content.summary import verdict_blocks
+from klmopd_cli.report.content.sweeps import setting_text, sweep_blocks
+from klmopd_cli.report.content.tables import differences_table, scores_table
+from klmopd_cli.report.document import Block, Heading, Table, counted
 from klmopd_cli.report.render.markup import element, to_html
 from klmopd_cli.report.render.saving import check_replaceable, save
 from klmopd_cli.text import printable
-
-SECTIONS = ("Differences", "Trade-off", "Training", "Where items get lost", "Cost")
 
 
 def write_page(views: list[View], path: Path) -> None:
@@ -34,12 +35,13 @@ def write_page(views: list[View], path: Path) -> None:
     links = [
         f'<a href="#e{i}">{element("span", v.experiment.name)}</a>' for i, v in enumerate(views)
     ]
-    parts = [
-        f"<nav>{' '.join(links)}</nav>" if len(views) > 1 else "",
-        _blocks(sweep_blocks(views)),
-    ]
+    links.append('<a href="#all">All experiments</a>')
+    parts = [f"<nav>{' '.join(links)}</nav>"] if len(views) > 1 else []
     for i, view in enumerate(views):
         parts += [f'<section id="e{i}">', *_experiment(view), "</section>"]
+    if len(views) > 1:
+        blocks = [Heading("All experiments", ""), paper_table(views), *sweep_blocks(views)]
+        parts.append(f'<section id="all">{_blocks(blocks)}</section>')
     template = Template(files(__package__).joinpath("page.html").read_text(encoding="utf-8"))
     save(path, "html", template.substitute(body="\n".join(parts)).encode())
 
@@ -61,29 +63,31 @@ def write_plots(views: list[View], folder: Path, kind: str) -> str:
 
 
 def _experiment(view: View) -> Iterator[str]:
-    yield _blocks(plain_blocks(view))
+    yield _blocks(verdict_blocks(view))
     panels = {
-        key: list(map(_figure, own)) for key, own in groupby(plots(view), lambda p: p.section)
+        key: list(map(_figure, group)) for key, group in groupby(plots(view), lambda p: p.section)
     }
-    tables = {
-        "Differences": differences_table(view),
-        "Trade-off": scores_table(view),
-        "Training": divergence_table(view),
-        "Cost": cost_table(view),
+    tables: dict[str, Sequence[Table | None]] = {
+        "Differences": [differences_table(view)],
+        "Trade-off": [scores_table(view), teachers_table(view)],
+        "Where recall comes from": slice_tables(view, everything=True),
+        "Example lists": example_tables(view),
+        "Training": [divergence_table(view)],
+        "Where items get lost": [],
+        "Cost": [cost_table(view)],
     }
-    for section in SECTIONS:
+    for section, its_tables in tables.items():
         parts = panels.get(section, [])
-        if table := tables.get(section):
-            parts.append(f'<div class="table">{to_html(table)}</div>')
+        parts += [f'<div class="table">{to_html(table)}</div>' for table in its_tables if table]
         if parts:
             yield f'{element("h3", section)}<div class="panels">{"".join(parts)}</div>'
     yield f"<details><summary>Every metric</summary>{_blocks([scores_table(view, True)])}</details>"
-    record = view.experiment.record
-    if record.settings:
+    metadata = view.experiment.metadata
+    if metadata.settings:
         facts = [
-            _facts("Data", record.data),
-            _facts("Settings", record.settings),
-            _runs(record.runs),
+            _facts("Data", metadata.data),
+            _facts("Settings", metadata.settings),
+            _runs(metadata.runs),
         ]
         yield f"{element('h3', 'Data and settings')}{_blocks(facts)}"
 

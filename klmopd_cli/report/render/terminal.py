@@ -10,11 +10,11 @@ from rich.text import Text
 
 from klmopd_cli.report.analysis.experiment import Experiment
 from klmopd_cli.report.analysis.view import View
-from klmopd_cli.report.content.tables import summary_blocks
+from klmopd_cli.report.content.summary import summary_blocks
 from klmopd_cli.report.document import Best, Block, Heading, Table, Verdict
 from klmopd_cli.text import printable
 
-COLOURS = {"gain": "green", "loss": "red", "behind": "yellow", "open": ""}
+STYLES = {"gain": "bold green", "loss": "bold red", "caution": "bold yellow", "open": "bold"}
 
 
 def summary(experiment: Experiment) -> RenderableType:
@@ -44,16 +44,19 @@ def _render(block: Block, console: Console, width: int) -> Iterator[RenderableTy
             for number, part in enumerate(block.split(width)):
                 yield Text("\n" if number else "") + _text(part.title, "bold")
                 yield _table(part)
-            yield _text(block.caption, "dim")
+            if block.caption:
+                yield _text(block.caption, "dim")
         case Verdict():
-            line = Text.assemble(
-                _text(block.question, "bold"), " ", _text(block.answer, COLOURS[block.outcome])
-            )
-            for number, piece in enumerate(line.wrap(console, max(1, width - 2))):
-                piece.rstrip()
-                yield Text("  " if number else "") + piece
+            yield from _hanging(_text(block.text, STYLES[block.outcome]), console, width)
         case str():
-            yield _text(block, "yellow")
+            yield from _hanging(_text(block, "yellow"), console, width)
+
+
+def _hanging(text: Text, console: Console, width: int) -> Iterator[Text]:
+    """Wrapped, with every line but the first indented."""
+    for number, line in enumerate(text.wrap(console, max(1, width - 2))):
+        line.rstrip()
+        yield Text("  " if number else "") + line
 
 
 def _table(table: Table) -> RichTable:
