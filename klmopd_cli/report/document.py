@@ -29,7 +29,7 @@ class Verdict:
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     title: str
     header: list[str]
     groups: list[list[list[str]]]  # [group, row, column], with a rule between groups
@@ -43,7 +43,7 @@ class Table:
         cells = [[*name.split(), *(row[i] for row in rows)] for i, name in enumerate(self.header)]
         return [min(self.widest, max(len(printable(c)) for c in column)) for column in cells]
 
-    def split(self, limit: int) -> Iterator["Table"]:
+    def split(self, limit: int) -> Iterator["TextTable"]:
         """The table in parts of at most `limit` characters across, each with the label columns."""
         widths, labels = self.widths(), list(range(self.labels))
         parts = [labels.copy()]
@@ -63,7 +63,7 @@ class Table:
             )
 
 
-Block = Heading | Table | Verdict | str
+Block = Heading | TextTable | Verdict | str
 
 
 def decimals(level: float) -> int:

@@ -15,7 +15,7 @@ from klmopd_cli.cli.output import Format, say, write_rows
 from klmopd_cli.errors import InputError
 from klmopd_cli.report.analysis.view import View
 from klmopd_cli.report.content.costs import cost_table
-from klmopd_cli.report.document import Table
+from klmopd_cli.report.document import TextTable
 from klmopd_cli.report.reading.paths import read_experiment
 from klmopd_cli.report.render.markup import to_latex, to_markdown
 from tests.report.folders import metrics_text, write_full
@@ -40,7 +40,7 @@ def test_markdown_and_latex_mark_the_best_and_the_detectable(run):
 @settings(max_examples=60, derandomize=True, deadline=None, database=None)
 @given(st.text(st.sampled_from("ab\\`*_[]()<>|&~$#%^{}!;-"), min_size=1, max_size=12))
 def test_any_name_stays_one_cell_of_text(name):
-    blocks = [Table("Scores", ["arm", "value"], [[[name, "1"]]])]
+    blocks = [TextTable("Scores", ["arm", "value"], [[[name, "1"]]])]
     page = MarkdownIt("commonmark").enable(["table", "strikethrough"]).render(to_markdown(blocks))
     assert [html.unescape(c) for c in re.findall(r"<td[^>]*>([^<]*)</td>", page)] == [name, "1"]
     (row,) = (line for line in to_latex(blocks).splitlines() if line.endswith(r" & 1 \\"))

@@ -38,6 +38,13 @@ def test_the_paper_table_has_methods_by_data_sets_with_the_best_and_the_signific
     assert lines[-1].endswith("Tested over seeds alone: films, shop.")
 
 
+def test_teachers_of_different_objectives_share_one_row_of_the_paper_table(run):
+    text = metrics_text({"mopd": [0.5], "teacher-a": [0.1], "teacher-b": [0.2]}, "films")
+    text += metrics_text({"mopd": [0.5], "teacher-c": [0.3]}, "shop")
+    table = run("-", "--paper", stdin=text).stdout
+    assert "| best teacher | 0.2000 | 0.3000 |" in table and "teacher-" not in table
+
+
 def test_the_latex_paper_table_has_a_label_and_ends_the_whole_report(run):
     alone = run("-", "--paper", "--format", "latex", stdin=TWO_LOGS).stdout
     assert alone.count(r"\begin{table}") == alone.count(r"\label{tab:klmopd}") == 1

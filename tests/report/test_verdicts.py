@@ -147,7 +147,10 @@ def test_an_objective_that_rests_on_one_user_is_too_thin_to_judge(run, tmp_path,
     write_users(folder, 3, click=(click, [10] * 20), rare=(rare, weight))
     result = run(folder, "--format", "table", "--require-better", "kl-mopd")
     assert "Too thin to judge: the scored weight of rare" in words(result.stdout)
-    assert not re.search("beats|↑|within|95% over users", result.stdout) and result.exit_code == 3
+    assert (
+        not re.search("beats|Below|↑|within|95% over users", result.stdout)
+        and result.exit_code == 3
+    )
 
 
 def test_a_thin_objective_of_no_importance_does_not_stop_a_verdict(run, tmp_path):

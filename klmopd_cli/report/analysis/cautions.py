@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from klmopd_cli.report.analysis.comparison import best_baseline, relative_change
+from klmopd_cli.report.analysis.comparison import best_baseline, obstacle, relative_change
 from klmopd_cli.report.analysis.experiment import INITIAL, JOINT, Experiment
 from klmopd_cli.report.document import counted, decimals
 from klmopd_cli.spec.systems import JOINT_SFT, TEACHER_PREFIX, Kind, system
@@ -16,14 +16,8 @@ def cautions(experiment: Experiment) -> Iterator[str]:
             "These results are from klmopd 0.2.1 or earlier, whose baselines were simple rules "
             f"and whose {JOINT_SFT} had a smaller budget. Gains over them flatter the model."
         )
-    baseline = best_baseline(experiment)
-    if baseline and (behind := _arms_below(experiment, baseline, JOINT)):
-        yield f"Below the best baseline, {baseline}, on the mean: {_listed(experiment, behind)}."
-    for objective in experiment.objectives or [JOINT]:
-        if behind := _arms_below(experiment, INITIAL, objective):
-            note = f"Below {INITIAL} on {objective}: {_listed(experiment, behind)}."
-            is_distilled = any(system(arm).kind is Kind.DISTILLED for arm in behind)
-            yield note + _veto(experiment, objective) if is_distilled else note
+    if obstacle(experiment) is None:
+        yield from _shortfalls(experiment)
     by_user = experiment.diagnostic("by_user")
     unanswered = experiment.diagnostic("requests_without_list")
     for name in experiment.baselines:
@@ -34,6 +28,17 @@ def cautions(experiment: Experiment) -> Iterator[str]:
             )
         if count := round(unanswered.get(name, 0)):
             yield f"{name} has no list for {counted(count, 'request')}, scored as misses."
+
+
+def _shortfalls(experiment: Experiment) -> Iterator[str]:
+    baseline = best_baseline(experiment)
+    if baseline and (behind := _arms_below(experiment, baseline, JOINT)):
+        yield f"Below the best baseline, {baseline}, on the mean: {_listed(experiment, behind)}."
+    for objective in experiment.objectives or [JOINT]:
+        if behind := _arms_below(experiment, INITIAL, objective):
+            note = f"Below {INITIAL} on {objective}: {_listed(experiment, behind)}."
+            is_distilled = any(system(arm).kind is Kind.DISTILLED for arm in behind)
+            yield note + _veto(experiment, objective) if is_distilled else note
 
 
 def _arms_below(experiment: Experiment, other: str, objective: str) -> dict[str, float]:

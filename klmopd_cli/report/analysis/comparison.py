@@ -149,8 +149,8 @@ def recall_estimate(experiment: Experiment, name: str, objective: str) -> Estima
     seeds, totals = over_seeds(values.values()), _mean_totals(experiment, name, values)
     if totals is None or objective not in objectives or objective in thin_objectives(experiment):
         return seeds
-    own = totals[:, [objectives.index(objective)]]
-    return over_both(seeds, over_users(own[..., 0], own[..., 1], np.ones(1)))
+    column = totals[:, [objectives.index(objective)]]
+    return over_both(seeds, over_users(column[..., 0], column[..., 1], np.ones(1)))
 
 
 def relative_change(experiment: Experiment, pair: Pair, objective: str = JOINT) -> float:

@@ -1,13 +1,13 @@
 """What each system cost to make, with the stages that it cannot do without."""
 
 from klmopd_cli.report.analysis.view import View
-from klmopd_cli.report.document import Table
+from klmopd_cli.report.document import TextTable
 from klmopd_cli.spec.systems import system
 
 PARTS = ["IDs and pretraining", "teachers", "calibration", "own training"]
 
 
-def cost_table(view: View) -> Table | None:
+def cost_table(view: View) -> TextTable | None:
     experiment = view.experiment
     if (timings := experiment.frames.get("timings")) is None:
         return None
@@ -33,4 +33,6 @@ def cost_table(view: View) -> Table | None:
             [name, *(f"{s:,.1f}" for s in (*parts, sum(parts), spent("evaluate", by=name)))]
         )
     caption = "Mean seconds per seed. A shared stage counts in full for each system that needs it."
-    return Table("Cost", ["system", *PARTS, "total", "scoring"], [rows], caption) if rows else None
+    return (
+        TextTable("Cost", ["system", *PARTS, "total", "scoring"], [rows], caption) if rows else None
+    )

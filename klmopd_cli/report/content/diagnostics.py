@@ -4,7 +4,7 @@ from klmopd_cli.report.analysis.comparison import best_baseline, lead, relative_
 from klmopd_cli.report.analysis.experiment import INITIAL, JOINT
 from klmopd_cli.report.analysis.view import View
 from klmopd_cli.report.content.tables import arms_first, mean_cells, percent
-from klmopd_cli.report.document import Table
+from klmopd_cli.report.document import TextTable
 from klmopd_cli.spec.systems import JOINT_SFT, Kind, system
 
 # By their names in `diagnostics.csv`, in the groups in which they are shown.
@@ -17,7 +17,7 @@ LIST_FIGURES = {"coverage": "catalogue coverage", "repeat_slots": "slots that re
 ITEMS_WIDTH = 58  # characters: what 80 columns leave beside a system's name
 
 
-def slice_tables(view: View, everything: bool = False) -> list[Table]:
+def slice_tables(view: View, everything: bool = False) -> list[TextTable]:
     """Joint recall of the bottom line's systems, unless filters or `everything` ask for more."""
     experiment, systems = view.experiment, view.systems
     if not everything and not view.filters.get("arm"):
@@ -29,7 +29,7 @@ def slice_tables(view: View, everything: bool = False) -> list[Table]:
     return [table for name in objectives if (table := _slice_table(view, name, systems))]
 
 
-def _slice_table(view: View, objective: str, systems: list[str]) -> Table | None:
+def _slice_table(view: View, objective: str, systems: list[str]) -> TextTable | None:
     experiment = view.experiment
     if experiment.primary is None or not systems:
         return None
@@ -58,10 +58,12 @@ def _slice_table(view: View, objective: str, systems: list[str]) -> Table | None
         "each hold a third of the training interactions, and cold items none."
     )
     title = f"{experiment.primary._replace(objective=objective)} by slice"
-    return Table(title, ["slice", "share", *systems], [rows for rows in groups if rows], caption)
+    return TextTable(
+        title, ["slice", "share", *systems], [rows for rows in groups if rows], caption
+    )
 
 
-def teachers_table(view: View) -> Table | None:
+def teachers_table(view: View) -> TextTable | None:
     """What each teacher gives up on the objectives that are not its own."""
     experiment = view.experiment
     objectives = experiment.objectives
@@ -76,10 +78,10 @@ def teachers_table(view: View) -> Table | None:
         "Change in mean recall. A sum of reverse KLs pulls the student to the teachers' geometric "
         "mean, so a teacher that is weak on another objective can veto that objective's items."
     )
-    return Table(f"Teachers against {INITIAL}", ["system", *objectives], [rows], caption)
+    return TextTable(f"Teachers against {INITIAL}", ["system", *objectives], [rows], caption)
 
 
-def divergence_table(view: View) -> Table | None:
+def divergence_table(view: View) -> TextTable | None:
     teachers = view.experiment.objectives
     finals = [view.experiment.final(f"kl/{teacher}") for teacher in teachers]
     rows = [
@@ -90,10 +92,12 @@ def divergence_table(view: View) -> Table | None:
     if not rows:
         return None
     caption = "KL(student || teacher) on the student's rollouts, in nats, summed over positions."
-    return Table("Final KL to each teacher", ["system", *teachers], arms_first(view, rows), caption)
+    return TextTable(
+        "Final KL to each teacher", ["system", *teachers], arms_first(view, rows), caption
+    )
 
 
-def example_tables(view: View) -> list[Table]:
+def example_tables(view: View) -> list[TextTable]:
     """One table for each request in `view.examples`."""
     if view.examples is None:
         return []
@@ -105,5 +109,5 @@ def example_tables(view: View) -> list[Table]:
             if name in view.systems or name not in view.experiment.systems  # history and targets
         ]
         title = f"Lists for user {user} at {time}"
-        tables.append(Table(title, ["system", "items"], [rows], labels=2, widest=ITEMS_WIDTH))
+        tables.append(TextTable(title, ["system", "items"], [rows], labels=2, widest=ITEMS_WIDTH))
     return tables

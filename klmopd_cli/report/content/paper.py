@@ -4,20 +4,18 @@ from klmopd_cli.report.analysis.comparison import best_baseline, lead
 from klmopd_cli.report.analysis.experiment import Measure
 from klmopd_cli.report.analysis.view import View
 from klmopd_cli.report.content.tables import ROOM_FOR_SPREAD, arrows_of, mean_cells
-from klmopd_cli.report.document import Table
-from klmopd_cli.spec.systems import JOINT_SFT, system_order
+from klmopd_cli.report.document import TextTable
+from klmopd_cli.spec.systems import JOINT_SFT, Kind, system, system_order
 
 LATEX_LABEL = "tab:klmopd"
+BEST_TEACHER = "best teacher"  # one row, since each data set has teachers of other names
 
 
-def paper_table(views: list[View]) -> Table:
+def paper_table(views: list[View]) -> TextTable:
     """A column for each experiment's primary metric, or for each measure that filters choose."""
     columns = [(view, measure) for view in views for measure in _measures(view)]
-    names = sorted({name for view in views for name in view.systems}, key=system_order)
-    arms = [name for name in names if any(name in view.experiment.arms for view in views)]
-    baselines = [name for name in names if any(name in v.experiment.baselines for v in views)]
-    baselines = [name for name in baselines if name not in arms]
-    groups = [arms, [name for name in names if name not in arms + baselines], baselines]
+    groups = _methods(views)
+    names = [name for group in groups for name in group]
     measures = {measure for _, measure in columns}
     spread = len(columns) <= ROOM_FOR_SPREAD
     header, cells = ["method"], []
@@ -25,14 +23,33 @@ def paper_table(views: list[View]) -> Table:
         data_set = view.experiment.name.replace("+", " +")  # lets a long heading wrap
         header.append(data_set if len(measures) == 1 else f"{data_set} {measure}")
         scores, marks = view.experiment.scores[measure], _marks(view, measure)
-        values = [scores.get(name, {}).values() for name in names]
+        means = view.experiment.mean_recalls()
+        shown = [name for name in view.systems if name in means]
+        teacher = max(filter(_is_teacher, shown), key=means.__getitem__, default="")
+        values = [scores.get(teacher if n == BEST_TEACHER else n, {}).values() for n in names]
         column = mean_cells(values, [marks.get(name, "") for name in names], spread)
         cells.append(dict(zip(names, column, strict=True)))
     rows = [[[name, *(column[name] for column in cells)] for name in group] for group in groups]
     rows.append([["seeds", *(_seed_count(view, measure) for view, measure in columns)]])
     title = f"Mean {measures.pop() if len(measures) == 1 else 'scores'} by method and data set"
     caption = _caption(views, spread)
-    return Table(title, header, [group for group in rows if group], caption, key=LATEX_LABEL)
+    return TextTable(title, header, [group for group in rows if group], caption, key=LATEX_LABEL)
+
+
+def _methods(views: list[View]) -> list[list[str]]:
+    """The arms, the other generative models, and the baselines."""
+    names = sorted({name for view in views for name in view.systems}, key=system_order)
+    arms = [name for name in names if any(name in view.experiment.arms for view in views)]
+    others = [name for name in names if name not in arms]
+    baselines = [name for name in others if any(name in v.experiment.baselines for v in views)]
+    models = [
+        BEST_TEACHER if _is_teacher(name) else name for name in others if name not in baselines
+    ]
+    return [arms, list(dict.fromkeys(models)), baselines]
+
+
+def _is_teacher(name: str) -> bool:
+    return system(name).kind is Kind.TEACHER
 
 
 def _measures(view: View) -> list[Measure]:

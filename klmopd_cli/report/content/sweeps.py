@@ -8,7 +8,7 @@ from typing import Any
 from klmopd_cli.report.analysis.experiment import Experiment
 from klmopd_cli.report.analysis.view import View
 from klmopd_cli.report.content.tables import ROOM_FOR_SPREAD, mean_cells
-from klmopd_cli.report.document import Block, Heading, Table
+from klmopd_cli.report.document import Block, Heading, TextTable
 from klmopd_cli.spec.systems import Kind, system
 
 MOST_SETTINGS = 3  # with more, the experiments' names are the shorter label
@@ -110,5 +110,5 @@ def _sweep(views: list[View]) -> list[Block]:
         Heading(
             f"Sweep: {', '.join(dict.fromkeys(map(_family_name, experiments)))}", ", ".join(shared)
         ),
-        Table(title, [*header, "seeds", *arms], [rows], caption, labels=len(header)),
+        TextTable(title, [*header, "seeds", *arms], [rows], caption, labels=len(header)),
     ]

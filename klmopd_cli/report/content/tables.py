@@ -13,7 +13,7 @@ from klmopd_cli.report.analysis.experiment import JOINT, Measure
 from klmopd_cli.report.analysis.statistics import ALPHA, Estimate, mean_and_std
 from klmopd_cli.report.analysis.verdicts import bound_text, change_text, p_text
 from klmopd_cli.report.analysis.view import View
-from klmopd_cli.report.document import Best, Table, decimals
+from klmopd_cli.report.document import Best, TextTable, decimals
 
 SHORT = {"recall": "R", "ndcg": "NDCG", "recall_new": "new"}
 LEGEND = {"recall": "R: recall.", "recall_new": "new: recall of items new to the user."}
@@ -27,7 +27,7 @@ QUESTIONS = {
 }
 
 
-def ablation_table(view: View) -> Table | None:
+def ablation_table(view: View) -> TextTable | None:
     """One row for each question, with each objective's change beside the joint one."""
     experiment, rows = view.experiment, []
     pairs = dict.fromkeys([*arm_pairs(experiment), *arm_pairs(experiment, view.baseline)])
@@ -50,10 +50,10 @@ def ablation_table(view: View) -> Table | None:
     if any(line.judged and line.by_users is None for line in lines):
         caption.append("There is no interval over users: that needs the experiment's folder.")
     header = ["question", "answer", JOINT, *experiment.objectives]
-    return Table("Ablations", header, [rows], " ".join(caption), labels=2)
+    return TextTable("Ablations", header, [rows], " ".join(caption), labels=2)
 
 
-def scores_table(view: View, everything: bool = False) -> Table | None:
+def scores_table(view: View, everything: bool = False) -> TextTable | None:
     """The largest cutoff's recalls and joint figures, unless the filters choose the columns."""
     experiment, measures = view.experiment, view.measures
     primary, tested = experiment.primary, measures
@@ -85,10 +85,10 @@ def scores_table(view: View, everything: bool = False) -> Table | None:
         if tested != [primary]:
             caption.append(f"Outside {primary}, they mean only Holm p < 0.05 over seeds.")
     rows = [list(row) for row in zip(view.systems, *cells, strict=True)]
-    return Table("Scores", ["system", *header], arms_first(view, rows), " ".join(caption))
+    return TextTable("Scores", ["system", *header], arms_first(view, rows), " ".join(caption))
 
 
-def differences_table(view: View) -> Table | None:
+def differences_table(view: View) -> TextTable | None:
     if not (lines := view.shown_comparisons):
         return None
     digits = decimals(max(line.level for line in lines))
@@ -114,7 +114,7 @@ def differences_table(view: View) -> Table | None:
     elif "95% over users" in columns:
         caption += " The interval over users includes the seeds' noise. p is the larger of the two."
     rows = [list(row) for row in zip(*columns.values(), strict=True)]
-    return Table(f"Differences in {view.experiment.primary}", list(columns), [rows], caption, 2)
+    return TextTable(f"Differences in {view.experiment.primary}", list(columns), [rows], caption, 2)
 
 
 def mean_cells(

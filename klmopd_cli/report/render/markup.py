@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Callable, Iterator
 from itertools import chain
 
-from klmopd_cli.report.document import LABEL_WIDTH, Best, Block, Heading, Table, Verdict
+from klmopd_cli.report.document import LABEL_WIDTH, Best, Block, Heading, TextTable, Verdict
 from klmopd_cli.text import printable
 
 LATEX_WIDTH = 82  # characters of small type across an article's text block
@@ -41,7 +41,7 @@ def to_latex(blocks: list[Block]) -> str:
                 about = f" ({block.title}: {block.context})"
                 title, context = _tex_prose(block.title), _tex_prose(block.context)
                 pieces.append(_ragged(rf"\paragraph{{{title}}} {context}."))
-            case Table():
+            case TextTable():
                 for part in block.split(LATEX_WIDTH):
                     # A table with a key spans the experiments, and belongs to no heading.
                     caption = f"{part.title}{'' if block.key else about}. {block.caption}"
@@ -57,7 +57,7 @@ def to_html(block: Block) -> str:
     match block:
         case Heading():
             return element("h2", block.title) + element("p", block.context, "context")
-        case Table():
+        case TextTable():
 
             def row(cells: list[str], tag: str) -> str:
                 parts = [
@@ -94,7 +94,7 @@ def _markdown(block: Block) -> str:
     match block:
         case Heading():
             return f"## {_md(block.title)}\n\nData and model: {_md(block.context)}."
-        case Table():
+        case TextTable():
             sides = [":--" if i < block.labels else "--:" for i in range(len(block.header))]
             rows = [_cells(row, _md, "**%s**") for row in (block.header, *chain(*block.groups))]
             lines = [f"| {' | '.join(row)} |" for row in (rows[0], sides, *rows[1:])]
@@ -109,7 +109,7 @@ def _ragged(latex: str) -> str:
     return rf"{{\raggedright {latex}\par}}"
 
 
-def _latex_table(table: Table, caption: str) -> Iterator[str]:
+def _latex_table(table: TextTable, caption: str) -> Iterator[str]:
     labels = [
         "l" if width < LABEL_WIDTH else f"p{{{width / 2}em}}"  # a character is about half an em
         for width in table.widths()[: table.labels]

@@ -24,7 +24,7 @@ from klmopd_cli.report.content.plots import plots
 from klmopd_cli.report.content.summary import verdict_blocks
 from klmopd_cli.report.content.sweeps import setting_text, sweep_blocks
 from klmopd_cli.report.content.tables import differences_table, scores_table
-from klmopd_cli.report.document import Block, Heading, Table, counted
+from klmopd_cli.report.document import Block, Heading, TextTable, counted
 from klmopd_cli.report.render.markup import element, to_html
 from klmopd_cli.report.render.saving import check_replaceable, save
 from klmopd_cli.text import printable
@@ -67,7 +67,7 @@ def _experiment(view: View) -> Iterator[str]:
     panels = {
         key: list(map(_figure, group)) for key, group in groupby(plots(view), lambda p: p.section)
     }
-    tables: dict[str, Sequence[Table | None]] = {
+    tables: dict[str, Sequence[TextTable | None]] = {
         "Differences": [differences_table(view)],
         "Trade-off": [scores_table(view), teachers_table(view)],
         "Where recall comes from": slice_tables(view, everything=True),
@@ -107,14 +107,16 @@ def _figure(plot: Plot) -> str:
     )
 
 
-def _facts(title: str, facts: dict[str, Any]) -> Table:
+def _facts(title: str, facts: dict[str, Any]) -> TextTable:
     rows = [[key, setting_text(value)] for key, value in facts.items() if value is not None]
-    return Table(title, ["name", "value"], [rows], labels=2)
+    return TextTable(title, ["name", "value"], [rows], labels=2)
 
 
-def _runs(runs: list[dict[str, Any]]) -> Table | None:
+def _runs(runs: list[dict[str, Any]]) -> TextTable | None:
     if not runs:
         return None
     header = list(dict.fromkeys(key for run in runs for key in run))
     rows = [[setting_text(run.get(key, "")) for key in header] for run in runs]
-    return Table("Runs", [key.removeprefix("versions.") for key in header], [rows], "", len(header))
+    return TextTable(
+        "Runs", [key.removeprefix("versions.") for key in header], [rows], "", len(header)
+    )

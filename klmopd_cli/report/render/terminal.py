@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 from rich import box
 from rich.console import Console, ConsoleOptions, JustifyMethod, RenderableType, RenderResult
-from rich.table import Table as RichTable
+from rich.table import Table
 from rich.text import Text
 
 from klmopd_cli.report.analysis.experiment import Experiment
 from klmopd_cli.report.analysis.view import View
 from klmopd_cli.report.content.summary import summary_blocks
-from klmopd_cli.report.document import Best, Block, Heading, Table, Verdict
+from klmopd_cli.report.document import Best, Block, Heading, TextTable, Verdict
 from klmopd_cli.text import printable
 
 STYLES = {"gain": "bold green", "loss": "bold red", "caution": "bold yellow", "open": "bold"}
@@ -40,7 +40,7 @@ def _render(block: Block, console: Console, width: int) -> Iterator[RenderableTy
         case Heading():
             yield _text(block.title, "bold underline")
             yield _text(block.context)
-        case Table():
+        case TextTable():
             for number, part in enumerate(block.split(width)):
                 yield Text("\n" if number else "") + _text(part.title, "bold")
                 yield _table(part)
@@ -59,8 +59,8 @@ def _hanging(text: Text, console: Console, width: int) -> Iterator[Text]:
         yield Text("  " if number else "") + line
 
 
-def _table(table: Table) -> RichTable:
-    grid = RichTable(box=box.HORIZONTALS, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+def _table(table: TextTable) -> Table:
+    grid = Table(box=box.HORIZONTALS, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     for i, (name, width) in enumerate(zip(table.header, table.widths(), strict=True)):
         side: JustifyMethod = "left" if i < table.labels else "right"
         grid.add_column(_text(name), justify=side, max_width=width, overflow="fold")
