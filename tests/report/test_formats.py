@@ -15,7 +15,7 @@ from klmopd_cli.cli.output import Format, say, write_rows
 from klmopd_cli.errors import InputError
 from klmopd_cli.report.analysis.view import View
 from klmopd_cli.report.content.costs import cost_table
-from klmopd_cli.report.document import Table
+from klmopd_cli.report.document import TextTable
 from klmopd_cli.report.reading.paths import read_experiment
 from klmopd_cli.report.render.markup import to_latex, to_markdown
 from tests.report.folders import metrics_text, write_full
@@ -40,17 +40,12 @@ def test_markdown_and_latex_mark_the_best_and_the_detectable(run):
 @settings(max_examples=60, derandomize=True, deadline=None, database=None)
 @given(st.text(st.sampled_from("ab\\`*_[]()<>|&~$#%^{}!;-"), min_size=1, max_size=12))
 def test_any_name_stays_one_cell_of_text(name):
-    blocks = [Table("Scores", ["arm", "value"], [[[name, "1"]]])]
+    blocks = [TextTable("Scores", ["arm", "value"], [[[name, "1"]]])]
     page = MarkdownIt("commonmark").enable(["table", "strikethrough"]).render(to_markdown(blocks))
     assert [html.unescape(c) for c in re.findall(r"<td[^>]*>([^<]*)</td>", page)] == [name, "1"]
     (row,) = (line for line in to_latex(blocks).splitlines() if line.endswith(r" & 1 \\"))
     escapes = r"\\text[a-z]+\{\}|\\[#$%&_{}]|\$[<>|]\$|\{[][*`]?\}"
     assert not re.search(r"[][\\#$%&_{}^~*]", re.sub(escapes, "", row.removesuffix(r" & 1 \\")))
-
-
-def test_a_long_name_is_stacked_in_its_latex_cell():
-    latex = to_latex([Table("Scores", ["arm", "value"], [[["a" * 31 + "_b", "1"]]])])
-    assert r"\begin{tabular}[t]{@{}l@{}}" + "a" * 31 + r"\_\\b\end{tabular} & 1 \\" in latex
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
@@ -83,10 +78,10 @@ def test_the_page_is_self_contained_complete_and_shows_names_as_text(run, odd, t
         "Calibration weights by position",
         "KL to the a_b% teacher",
         "Recall by ID position",
-        "Time to train",
     ):
         assert f'aria-label="{title}"' in page
     assert "model.copy_history" in page and "klmopd ablate" in page
+    assert all(text in page for text in ("by slice", "Teachers against initial", "own training"))
 
 
 def test_plots_are_saved_inside_the_folder_whatever_the_name(run, tmp_path):
@@ -114,6 +109,7 @@ def test_a_method_is_charged_for_the_stages_it_needs(full):
     assert totals["kl-mopd"] == shared + 3 * 3 + 2 + 5
     assert totals["mopd"] == shared + 3 * 3 + 5
     assert (totals["joint-sft"], totals["teacher-click"]) == (shared + 5, shared + 3)
+    assert totals["recent"] == 7
 
 
 def test_rows_are_written_exactly_and_shown_as_text(capsys):

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 
 from rich import box
 from rich.console import Console, ConsoleOptions, JustifyMethod, RenderableType, RenderResult
-from rich.table import Table as RichTable
+from rich.table import Table
 from rich.text import Text
 
 from klmopd_cli.report.analysis.experiment import Experiment
 from klmopd_cli.report.analysis.view import View
-from klmopd_cli.report.content.tables import summary_blocks
-from klmopd_cli.report.document import Best, Block, Heading, Table, Verdict
+from klmopd_cli.report.content.summary import summary_blocks
+from klmopd_cli.report.document import Best, Block, Heading, TextTable, Verdict
 from klmopd_cli.text import printable
 
-COLOURS = {"gain": "green", "loss": "red", "behind": "yellow", "open": ""}
+STYLES = {"gain": "bold green", "loss": "bold red", "caution": "bold yellow", "open": "bold"}
 
 
 def summary(experiment: Experiment) -> RenderableType:
@@ -40,24 +40,27 @@ def _render(block: Block, console: Console, width: int) -> Iterator[RenderableTy
         case Heading():
             yield _text(block.title, "bold underline")
             yield _text(block.context)
-        case Table():
+        case TextTable():
             for number, part in enumerate(block.split(width)):
                 yield Text("\n" if number else "") + _text(part.title, "bold")
                 yield _table(part)
-            yield _text(block.caption, "dim")
+            if block.caption:
+                yield _text(block.caption, "dim")
         case Verdict():
-            line = Text.assemble(
-                _text(block.question, "bold"), " ", _text(block.answer, COLOURS[block.outcome])
-            )
-            for number, piece in enumerate(line.wrap(console, max(1, width - 2))):
-                piece.rstrip()
-                yield Text("  " if number else "") + piece
+            yield from _hanging(_text(block.text, STYLES[block.outcome]), console, width)
         case str():
-            yield _text(block, "yellow")
+            yield from _hanging(_text(block, "yellow"), console, width)
 
 
-def _table(table: Table) -> RichTable:
-    grid = RichTable(box=box.HORIZONTALS, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+def _hanging(text: Text, console: Console, width: int) -> Iterator[Text]:
+    """Wrapped, with every line but the first indented."""
+    for number, line in enumerate(text.wrap(console, max(1, width - 2))):
+        line.rstrip()
+        yield Text("  " if number else "") + line
+
+
+def _table(table: TextTable) -> Table:
+    grid = Table(box=box.HORIZONTALS, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     for i, (name, width) in enumerate(zip(table.header, table.widths(), strict=True)):
         side: JustifyMethod = "left" if i < table.labels else "right"
         grid.add_column(_text(name), justify=side, max_width=width, overflow="fold")
