@@ -18,7 +18,8 @@ from klmopd_cli.data.split import Split
 from klmopd_cli.distill.calibration import Calibration
 from klmopd_cli.engine.checkpoints import Checkpointer
 from klmopd_cli.evaluation.eval_set import EvalSet
-from klmopd_cli.evaluation.ranks import rank_by_models
+from klmopd_cli.evaluation.lists import TopKOptions
+from klmopd_cli.evaluation.model_lists import lists_of_models
 from klmopd_cli.features.histories import HOUR, Histories
 from klmopd_cli.features.item_index import ItemIndex
 from klmopd_cli.features.item_statistics import measure_items
@@ -150,9 +151,12 @@ class Shop:
     def distill(self, model, arm, **settings):
         return self.distillation(self.student(model, arm, **settings)).run()[0]
 
-    def ranks(self, model, beam, batch_size, checkpointer=QUIET, factory=None):
-        arguments = self.eval_set, [model], factory or self.factory, beam, batch_size
-        return rank_by_models(*arguments, [checkpointer])[0]
+    def ranks(self, model, beam, batch_size, checkpointer=QUIET, factory=None, exclude_seen=False):
+        """`[target, 1 + level]`: the rank, or 0 for a miss, and then each prefix's survival."""
+        scored, options = self.eval_set, TopKOptions(beam, beam, exclude_seen)
+        arguments = scored, [model], factory or self.factory, options, batch_size
+        (found,) = lists_of_models(*arguments, [checkpointer])
+        return np.column_stack([scored.ranks_in(found.lists), found.survived])
 
     def first_step(self, arm, batch_size):
         """The quantities and the gradient of one step of an arm, or of tuning if it is `None`."""

@@ -10,6 +10,7 @@ import typer
 
 from klmopd_cli import __version__
 from klmopd_cli.cli.data_commands import check, init
+from klmopd_cli.cli.external_commands import requests, score
 from klmopd_cli.cli.output import say
 from klmopd_cli.cli.recommend_command import recommend
 from klmopd_cli.cli.report_command import report
@@ -35,7 +36,8 @@ app = typer.Typer(
     rich_markup_mode=None,  # plain help starts three times sooner
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (init, check, calibrate, train, ablate, report, recommend, storage, clean):
+COMMANDS = init, check, calibrate, train, ablate, requests, score, report, recommend, storage, clean
+for command in COMMANDS:
     app.command()(command)
 
 

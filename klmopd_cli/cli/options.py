@@ -33,6 +33,12 @@ Arms = Annotated[
         help="An arm, or your own as file.py:function. Repeatable; replaces the default.",
     ),
 ]
+Baselines = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--baseline", metavar="NAME", help="Add a baseline to the default ones, or all. Repeatable."
+    ),
+]
 Overrides = Annotated[
     list[str] | None,
     typer.Option(

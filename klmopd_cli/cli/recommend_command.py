@@ -41,8 +41,13 @@ def recommend(
     ] = None,
     seed: Annotated[int | None, typer.Option(metavar="S", help="Its seed; 0 by default.")] = None,
     exclude_seen: Annotated[
-        bool, typer.Option("--exclude-seen", help="Leave out the items in the user's history.")
-    ] = False,
+        bool | None,
+        typer.Option(
+            "--exclude-seen/--no-exclude-seen",
+            help="Leave out the items in the user's history. By default, as the model was scored.",
+            show_default=False,
+        ),
+    ] = None,
     only: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Keep to these items, one to a line.")
     ] = None,
@@ -107,6 +112,8 @@ def recommend(
             words.append("--final")
         raise InputError(f"{error}; run: {shlex.join(['klmopd', 'train', *words])}") from None
     users = own or read_users(histories, loaded or served.spec)
+    if exclude_seen is None and served.spec.evaluation.exclude_seen:
+        logger.info("seen items are left out, as in scoring; --no-exclude-seen allows them")
     notices, blocks = served.serve(users, k, exclude_seen, stock)
     for notice in notices:
         tell = logger.info if notice.is_routine else logger.warning

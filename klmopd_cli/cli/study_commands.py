@@ -41,6 +41,7 @@ def calibrate(
 def train(
     spec: o.SpecArgument = None,
     arms: o.Arms = None,
+    baselines: o.Baselines = None,
     seed_count: o.SeedCount = None,
     seeds: o.Seeds = None,
     overrides: o.Overrides = None,
@@ -57,9 +58,10 @@ def train(
     format: o.OutputFormat = None,
     quiet: o.Quiet = False,
 ) -> None:
-    """Distil one arm (kl-mopd by default), and score it beside the reference rows."""
+    """Distil one arm (kl-mopd by default), and score it beside the baselines."""
     where = {"device": device, "jobs": jobs, "out": out}
     what = {"arms": arms or ["kl-mopd"], "final": final, "export": export, "force": force}
+    what |= {"baselines": baselines or ()}
     metrics = _run(spec, seed_count, seeds, overrides, quiet, **where, **what)
     if metrics is None:
         return
@@ -76,6 +78,7 @@ def ablate(
     spec: o.SpecArgument = None,
     arms: o.Arms = None,
     all_arms: Annotated[bool, typer.Option("--all", help="Add the further arms.")] = False,
+    baselines: o.Baselines = None,
     seed_count: o.SeedCount = None,
     seeds: o.Seeds = None,
     overrides: o.Overrides = None,
@@ -88,7 +91,7 @@ def ablate(
     """Compare KL-MOPD with its baseline and three ablations."""
     where = {"device": device, "jobs": jobs, "out": out}
     chosen = [*ARMS, *(arms or ())] if all_arms else arms or MAIN_ARMS
-    what = {"arms": chosen, "rebuild_models": False}
+    what = {"arms": chosen, "baselines": baselines or (), "rebuild_models": False}
     metrics = _run(spec, seed_count, seeds, overrides, quiet, **where, **what)
     if metrics is not None:
         show_metrics(metrics, format, quiet)

@@ -1,10 +1,13 @@
-"""The scored rows of the test window: one fixed set for every seed and row of results."""
+"""The scored rows of the test window: one fixed set for every seed and system."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
+import pyarrow.compute as pc
 
+from klmopd_cli.data.log import Log
 from klmopd_cli.data.ragged import pieces, run_heads, spread
 from klmopd_cli.data.randomness import random_stream
 from klmopd_cli.data.split import Role, Split
@@ -42,9 +45,39 @@ class EvalSet:
         return self.histories.log.weight[self.rows]
 
     @property
+    def user(self) -> np.ndarray:
+        """`[request]`."""
+        return self.histories.log.user[self.ends]
+
+    @property
+    def time(self) -> np.ndarray:
+        """`[request]`."""
+        return self.histories.log.time[self.ends]
+
+    @cached_property
     def is_new(self) -> np.ndarray:
         """`[target]`: the item is not in the history."""
-        return self.histories.user_item.first[self.rows] >= self.ends[self.request]
+        return ~self.is_seen(self.request, self.histories.item[self.rows])
+
+    def is_seen(self, request: np.ndarray, item: np.ndarray) -> np.ndarray:
+        """For each pair of a request and an item, whether the item is in the request's history."""
+        (keys, first_rows), span = self._first_rows, self.histories.item_span
+        wanted = self.user[request].astype(np.int64) * span + item
+        found = np.searchsorted(keys, wanted).clip(max=len(keys) - 1)
+        return (item < span) & (keys[found] == wanted) & (first_rows[found] < self.ends[request])
+
+    @cached_property
+    def _first_rows(self) -> tuple[np.ndarray, np.ndarray]:
+        """Sorted keys of the pairs of user and item, and each pair's first row."""
+        histories = self.histories
+        keys = histories.log.user.astype(np.int64) * histories.item_span + histories.item
+        return np.unique(keys, return_index=True)
+
+    def target_items_in(self, other: Log) -> np.ndarray:
+        """`[target]`: its item's number in another log, or -1."""
+        log = self.histories.log
+        numbers = pc.index_in(log.item_ids, value_set=other.item_ids).fill_null(-1).to_numpy()
+        return numbers[log.item[self.rows]]
 
     def ranks_in(self, lists: np.ndarray) -> np.ndarray:
         """`[target]`: its rank in its request's row of `lists`, or 0 for a miss."""

@@ -1,6 +1,6 @@
 """Weighted Recall and NDCG, per objective and joint."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -24,7 +24,7 @@ def metric_rows(
     rank: np.ndarray,
     weight: np.ndarray,
     is_new: np.ndarray,
-    importance: dict[str, float],
+    importance: Mapping[str, float],
     cutoffs: Sequence[int],
 ) -> Iterator[tuple[str, str, int, float]]:
     """Rows of objective, metric, k and value.
@@ -35,14 +35,20 @@ def metric_rows(
     for metric in ("recall", "ndcg", "recall_new"):
         counted = weight * is_new[:, None] if metric == "recall_new" else weight
         present = counted.sum(0) > 0
-        names = [name for name, there in zip(importance, present, strict=True) if there]
         for cutoff in sorted(set(cutoffs)):
             values = weighted_means(gain(metric, rank, cutoff), counted[:, present])
-            for name, value in zip(names, values, strict=True):
-                yield name, metric, cutoff, float(value)
-            if present.all():
-                joint = np.average(values, weights=list(importance.values()))
-                yield "joint", metric, cutoff, float(joint)
+            for name, value in with_joint(values, present, importance):
+                yield name, metric, cutoff, value
+
+
+def with_joint(
+    values: np.ndarray, present: np.ndarray, importance: Mapping[str, float]
+) -> Iterator[tuple[str, float]]:
+    """The `values` of the objectives that are `present`, by name, and `joint` if all are."""
+    names = [name for name, there in zip(importance, present, strict=True) if there]
+    yield from zip(names, values.tolist(), strict=True)
+    if present.all():
+        yield "joint", float(np.average(values, weights=list(importance.values())))
 
 
 def group_rows(

@@ -12,7 +12,8 @@ from klmopd_cli.pipeline.dataset import Dataset
 from klmopd_cli.spec.data import DataSpec
 from klmopd_cli.spec.experiment import Spec
 from klmopd_cli.spec.keys import dotted
-from klmopd_cli.spec.sizing import arm_settings, teacher_budget
+from klmopd_cli.spec.sizing import arm_settings, joint_sft_budget, teacher_budget
+from klmopd_cli.spec.systems import JOINT_SFT
 from klmopd_cli.text import printable
 
 
@@ -24,7 +25,8 @@ def preview(spec: Spec, log: Log, left_out: Mapping[str, int]) -> tuple[list[Fac
         *describe(dataset.split, left_out, spec),
         *_files(spec.data),
         *((f"tokenizer note {number}", f"the file {note}") for number, note in enumerate(notes, 1)),
-        *_settings(dataset.spec),
+        ("share of training rows that repeat an item", dataset.sizes.repeat_share),
+        *_settings(dataset),
         *((f"passes: {stage}", round(passes, 2)) for stage, passes in _passes(dataset)),
     ]
     return facts, log_warnings(dataset.split, left_out, spec)
@@ -39,8 +41,11 @@ def _files(data: DataSpec) -> Iterator[Fact]:
             yield "files passed over: other tables, and copies", printable(", ".join(others))[:300]
 
 
-def _settings(spec: Spec) -> Iterator[Fact]:
-    for key, value in dotted(spec.model_dump(mode="json", exclude={"data", "objectives"})).items():
+def _settings(dataset: Dataset) -> Iterator[Fact]:
+    settings = dataset.spec.model_dump(mode="json", exclude={"data", "objectives"})
+    budget = joint_sft_budget(dataset.spec, dataset.sizes.objective_rows)
+    settings["arms"][JOINT_SFT] = budget._asdict()
+    for key, value in dotted(settings).items():
         if value is not None:
             yield key, json.dumps(value) if isinstance(value, bool | list) else value
 
@@ -56,5 +61,6 @@ def _passes(dataset: Dataset) -> Iterator[tuple[str, float]]:
         yield f"teacher-{name}", teacher_budget(spec, rows).requests / rows
     yield "calibration", spec.calibration.requests / sizes.middle_requests
     yield "distill", spec.distill.budget.requests / sizes.middle_requests
-    for arm in spec.arms:
+    for arm in sorted(spec.arms.keys() - {JOINT_SFT}):
         yield f"distill {arm}", arm_settings(spec, arm).budget.requests / sizes.middle_requests
+    yield JOINT_SFT, joint_sft_budget(spec, sizes.objective_rows).requests / sizes.middle_rows

@@ -32,8 +32,9 @@ def stored_log(spec: Spec, store: Store) -> Stored:
     return store.get(stage, compute, shared=False)
 
 
-def stored_statistics(dataset: Dataset, store: Store) -> Stored:
-    with_neighbours = bool(dataset.spec.model.suggestions)
+def stored_statistics(dataset: Dataset, store: Store, for_baselines: bool = False) -> Stored:
+    """The baselines get the same ones whatever the model is."""
+    with_neighbours = for_baselines or bool(dataset.spec.model.suggestions)
 
     def compute(_: Checkpointer) -> Output:
         measured = flatten(measure_items(dataset.past, with_neighbours), "statistics")

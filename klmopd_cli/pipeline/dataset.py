@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from klmopd_cli.data.log import Log
-from klmopd_cli.data.ragged import run_heads
+from klmopd_cli.data.log import Log, user_blocks
+from klmopd_cli.data.ragged import run_heads, run_starts, stable_order
 from klmopd_cli.data.split import Role, Split, split_log
 from klmopd_cli.errors import InputError
 from klmopd_cli.evaluation.eval_set import EvalSet
+from klmopd_cli.evaluation.scoring import Scorer
 from klmopd_cli.features.histories import Histories
 from klmopd_cli.features.item_index import ItemIndex
 from klmopd_cli.semantic_ids.supplied import supplied_embeddings, supplied_ids
@@ -65,6 +66,18 @@ class Dataset:
                 )
         return eval_set
 
+    @property
+    def scored(self) -> EvalSet:
+        """`eval_set`, for callers that cannot do without one."""
+        if self.eval_set is None:
+            raise ValueError("a final study has no test window")
+        return self.eval_set
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        importance = {name: each.importance for name, each in self.spec.objectives.items()}
+        return Scorer(self.scored, self.past.log, importance, self.spec.evaluation.cutoffs)
+
     @cached_property
     def facts(self) -> dict[str, Any]:
         """Its `digest` stands for the scored rows and their histories."""
@@ -99,6 +112,8 @@ class Dataset:
         """Stands for the data and settings. Where the files lie, and their form, do not count."""
         settings = spec.model_dump(mode="json", exclude={"name", "seeds", "data", "tokenizer"})
         settings["objectives"] = {name: each.importance for name, each in spec.objectives.items()}
+        if not spec.evaluation.exclude_seen:  # as in the releases that lacked the key
+            del settings["evaluation"]["exclude_seen"]
         data = [self.split.log.digest(), *self.cuts]
         # The rows stand for the reader: a new one that reads the same rows changes no result.
         versions = versions | {"read": 1}
@@ -114,4 +129,18 @@ def _sizes(split: Split, catalogue: int, supplied_ids: tuple[int, int] | None) -
         middle_requests=int(np.count_nonzero(run_heads(log.user[middle], log.time[middle]))),
         objective_rows=tuple(int(np.count_nonzero(weight[middle])) for weight in log.weight.T),
         supplied_ids=supplied_ids,
+        repeat_share=_repeat_share(split),
     )
+
+
+def _repeat_share(split: Split) -> float:
+    """Of the training rows, the share whose user had the item at a strictly earlier time."""
+    log, is_training, repeats = split.log, split.is_training, 0
+    for block in user_blocks(log.offsets):
+        user = log.user[block] - log.user[block.start]
+        pair = user.astype(np.int64) * len(log.item_ids) + log.item[block]
+        order = stable_order(pair)
+        time = log.time[block][order]
+        is_repeat = time > time[run_starts(run_heads(pair[order]))]
+        repeats += int(np.count_nonzero(is_repeat & is_training[block][order]))
+    return repeats / int(np.count_nonzero(is_training))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from klmopd_cli.errors import InputError
 from klmopd_cli.progress import Progress
 from klmopd_cli.spec.loading import load_spec
-from klmopd_cli.spec.systems import ARMS, is_reference
+from klmopd_cli.spec.systems import ARMS, BASELINES, JOINT_SFT, is_reference
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,6 +21,7 @@ def run_experiment(
     spec: StrPath | None = None,
     *,
     arms: Sequence[str] = ("kl-mopd",),
+    baselines: Sequence[str] = (),
     seeds: int | Iterable[int] | None = None,
     overrides: Sequence[str] = (),
     final: bool = False,
@@ -34,16 +35,22 @@ def run_experiment(
 ) -> "pd.DataFrame":
     """The rows of `metrics.csv` for these arms and seeds, and for their reference systems.
 
-    The arguments are those of `klmopd train`, and bad ones raise a `ValueError`. `seeds` is a count
-    or the seeds themselves. With no arms, it stops after the calibration. `attrs["folder"]` of the
-    result is the experiment's folder, or None in all but the first process of `torchrun`.
+    The arguments are those of `klmopd train`, and bad ones raise a `ValueError`. `baselines` adds
+    to the default ones, and may be `["all"]`. `seeds` is a count or the seeds themselves. With no
+    arms, it stops after the calibration. `attrs["folder"]` of the result is the experiment's
+    folder, or None in all but the first process of `torchrun`.
     """
-    if isinstance(arms, str) or isinstance(overrides, str):
-        raise InputError("`arms` and `overrides` are lists, as in arms=['kl-mopd']")
+    if any(isinstance(names, str) for names in (arms, baselines, overrides)):
+        raise InputError("`arms`, `baselines` and `overrides` are lists, as in arms=['kl-mopd']")
+    if baselines and final:
+        raise InputError("--final scores nothing, so --baseline cannot go with it")
+    baselines = _chosen_baselines(baselines)
     arms = list(dict.fromkeys(arms))
     for arm in arms:
+        if arm in BASELINES:
+            raise InputError(f"--arm {arm}: that is a baseline; give --baseline {arm}")
         if is_reference(arm) and ".py:" not in arm:
-            raise InputError(f"--arm {arm}: that is a reference row, scored beside every arm")
+            raise InputError(f"--arm {arm}: that is a reference system, scored beside every arm")
         check_arm(arm)
     loaded = load_spec(None if spec is None else os.fspath(spec), overrides)
     if seeds is None:
@@ -61,15 +68,29 @@ def run_experiment(
     from klmopd_cli.serving.exports import Destination
 
     destination = Destination(Path(export), force) if export else None
-    request = Request(arms, chosen, final, destination, device, jobs, Path(out), rebuild_models)
+    request = Request(
+        arms, baselines, chosen, final, destination, device, jobs, Path(out), rebuild_models
+    )
     return run_study(loaded, request, progress or Progress())
 
 
 def check_arm(arm: str) -> None:
     if arm in ARMS or ".py:" in arm:
         return
-    guess = "".join(f" Did you mean {near}?" for near in difflib.get_close_matches(arm, ARMS, 1))
     raise InputError(
-        f"--arm {arm}: no such arm.{guess} The arms are {', '.join(ARMS)}, "
+        f"--arm {arm}: no such arm.{_guess(arm, ARMS)} The arms are {', '.join(ARMS)}, "
         "or your own as file.py:function"
     )
+
+
+def _chosen_baselines(names: Sequence[str]) -> list[str]:
+    if unknown := [name for name in names if name not in (*BASELINES, JOINT_SFT, "all")]:
+        raise InputError(
+            f"--baseline {unknown[0]}: no such baseline.{_guess(unknown[0], BASELINES)} Give "
+            f"{', '.join(BASELINES)} or all. `klmopd score` adds a model of your own"
+        )
+    return [name for name in BASELINES if name in names or "all" in names]
+
+
+def _guess(name: str, known: Sequence[str]) -> str:
+    return "".join(f" Did you mean {near}?" for near in difflib.get_close_matches(name, known, 1))

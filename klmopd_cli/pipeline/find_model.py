@@ -10,7 +10,8 @@ from klmopd_cli.results.filing import find_folder
 from klmopd_cli.results.folder import ExperimentFolder
 from klmopd_cli.serving.model import Model, NotTrainedError, load_model
 from klmopd_cli.spec.experiment import FINAL_SUFFIX, Spec, experiment_name
-from klmopd_cli.spec.loading import validate_spec
+from klmopd_cli.spec.loading import validate_section
+from klmopd_cli.spec.resolved import ResolvedSpec
 from klmopd_cli.spec.sizing import resolve, with_defaults_of
 from klmopd_cli.store.files import DamagedError
 from klmopd_cli.store.migrations import FORMAT_1_VERSIONS
@@ -65,25 +66,30 @@ def _trained_folder(spec: Spec, log: Log, out: Path, final: bool) -> Path | None
         return None  # without splitting the log, which takes a while
     dataset = Dataset(spec, log, final)
     folder = find_folder(out, name, dataset.fingerprint)
-    folder = folder or _from_earlier_release(spec, dataset, out)
-    return folder.path if folder and _has_models(folder) else None
+    if folder and _has_models(folder):
+        return folder.path
+    # An earlier release's folder has been set aside if this release has run since.
+    aside = (path for path in sorted(out.glob(f"{name}@*")) if "@earlier-" not in path.name)
+    for folder in map(ExperimentFolder, [out / name, *aside]):
+        if folder.is_ours() and _has_models(folder) and _is_older_run(folder, spec, dataset):
+            return folder.path
+    return None
 
 
 def _has_models(folder: ExperimentFolder) -> bool:
     return any("model" in record for _, record in folder.records())
 
 
-def _from_earlier_release(spec: Spec, dataset: Dataset, out: Path) -> ExperimentFolder | None:
-    """The experiment's folder, if a release with other stages made it from this spec and log."""
-    folder = ExperimentFolder(out / dataset.name)
+def _is_older_run(folder: ExperimentFolder, spec: Spec, dataset: Dataset) -> bool:
+    """Did a release with other stages make it, from this spec and log?"""
     with suppress(FileNotFoundError, NotADirectoryError, DamagedError):
         manifest = folder.manifest()
         versions = manifest.get("maths", FORMAT_1_VERSIONS)
         if versions == STAGE_VERSIONS:
-            return None
+            return False
         # The keys that the spec leaves open had that release's defaults.
-        stored = validate_spec(manifest["settings"] | {"name": "model"}, str(folder.path))
+        settings = manifest["settings"] | {"name": "model"}
+        stored = validate_section(ResolvedSpec, settings, str(folder.path))
         then = resolve(with_defaults_of(spec, stored), dataset.sizes)
-        if dataset.fingerprint_under(then, versions) == manifest["fingerprint"]:
-            return folder
-    return None
+        return dataset.fingerprint_under(then, versions) == manifest["fingerprint"]
+    return False

@@ -5,7 +5,7 @@ A stage whose output is already in the store is not run again.
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from klmopd_cli.pipeline.records import model_record, shared_record
+from klmopd_cli.pipeline.recording.records import model_record, shared_record
 from klmopd_cli.pipeline.stages import Stages
 from klmopd_cli.results.folder import Record
 from klmopd_cli.results.schema import SHARED_STAGES
@@ -39,12 +39,12 @@ def run_seed(
     models = {name: models[name] for name in systems if name in models}
     reached(0.55)
 
-    ranks, final_kl = {}, {}
+    lists, final_kl = {}, {}
     if stages.dataset.eval_set:
-        ranks = stages.evaluate(models, stages.dataset.eval_set)
+        lists = stages.evaluate(models)
         final_kl = stages.final_kl({n: m for n, m in models.items() if is_student(n)}, teachers)
     for name, model in models.items():
         version = custom_arms[name].version if name in custom_arms else None
         yield model_record(
-            stages, shared, name, version, model, ranks.get(name), final_kl.get(name)
+            stages, shared, name, version, model, lists.get(name), final_kl.get(name)
         )

@@ -1,20 +1,19 @@
 """Runs what a seed still lacks, and files the records. It can be sent to another process."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from time import perf_counter
 
 import torch
 
-from klmopd_cli.baselines.fitting import TrainingRows, fit_baseline
 from klmopd_cli.engine import distributed, threads
 from klmopd_cli.engine.devices import computing_on
-from klmopd_cli.evaluation.eval_set import EvalSet
-from klmopd_cli.features.item_statistics import ItemStatistics
+from klmopd_cli.pipeline.baseline_stages import BaselineStages
 from klmopd_cli.pipeline.data_stages import stored_statistics
 from klmopd_cli.pipeline.dataset import Dataset
-from klmopd_cli.pipeline.records import baseline_record
+from klmopd_cli.pipeline.recording.records import baseline_record
 from klmopd_cli.pipeline.run_seed import run_seed
 from klmopd_cli.pipeline.stages import Stages
 from klmopd_cli.progress import Advance, Progress
@@ -23,7 +22,6 @@ from klmopd_cli.results.filing import Results
 from klmopd_cli.results.folder import Record
 from klmopd_cli.results.schema import SHARED_STAGES
 from klmopd_cli.spec.systems import BASELINES
-from klmopd_cli.store.files import restore
 from klmopd_cli.store.stage_store import Store, Stored
 from klmopd_cli.training.custom_arm import CustomArm
 
@@ -38,11 +36,10 @@ class SeedRunner:
     systems: Sequence[str]
     seeds: Sequence[int]
     custom_arms: dict[str, CustomArm]
-    rebuild_models: bool  # a system whose stored model was deleted counts as missing
+    rebuild_models: bool  # a system whose stored model or lists were deleted counts as missing
     cores: int = 1
     _first_seed: int = 0  # the one whose use of the codebook is shown
     _statistics: Stored | None = None
-    _baseline_records: dict[str, Record] = field(default_factory=dict)  # alike for every seed
 
     def pending_seeds(self) -> list[int]:
         pending = [seed for seed in self.seeds if self._missing(seed, self.rebuild_models)]
@@ -66,17 +63,19 @@ class SeedRunner:
         torch.optim.SGD([torch.zeros(1)])
         store, statistics = Store(self.results.out, progress), self.statistics(progress)
         stages = Stages(self.dataset, self.reading, statistics, store, device, seed)
-        eval_set = self.dataset.eval_set
         # Rebuilt models that differ move the seed's earlier rows away, hence a second look.
         for with_models in (self.rebuild_models, False):
             missing = self._missing(seed, with_models)
-            if models := [name for name in missing if name not in BASELINES]:
-                with threads.one_core_per_task(self.cores), computing_on(device):
-                    for record in run_seed(stages, models, self.custom_arms, reached):
-                        self._file(stages, record)
-            for name in missing:
-                if name in BASELINES and eval_set and distributed.rank() == 0:
-                    self.results.add(seed, self._baseline_record(name, eval_set, statistics))
+            models = [name for name in missing if name not in BASELINES]
+            baselines = [name for name in missing if name in BASELINES]
+            with (
+                self._baselines_around(baselines, store, seed),
+                threads.one_core_per_task(self.cores),
+                computing_on(device),
+            ):
+                records = run_seed(stages, models, self.custom_arms, reached) if models else ()
+                for record in records:
+                    self._file(stages, record)
         reached(1)
         count = len(self.seeds)
         among = f" ({self.seeds.index(seed) + 1} of {count})" if count > 1 else ""
@@ -91,22 +90,29 @@ class SeedRunner:
                 record = folder.record(seed, name, custom.version if custom else None)
             if record is None or not with_models:
                 return record is None
-            return not all(store.holds(*part) for part in record.get("model", {}).values())
+            parts = [*record.get("model", {}).values(), record.get("lists")]
+            return not all(store.holds(*part) for part in parts if part)
 
         is_first = distributed.rank() == 0
         return [n for n in self.systems if distributed.broadcast_flag(is_first and is_missing(n))]
 
-    def _baseline_record(self, name: str, eval_set: EvalSet, statistics: Stored) -> Record:
-        if name not in self._baseline_records:
-            dataset, measured = (
-                self.dataset,
-                restore(ItemStatistics, statistics.arrays, "statistics"),
-            )
-            k, past = max(dataset.spec.evaluation.cutoffs), (dataset.past, dataset.past_role)
-            rows = TrainingRows(*past, measured, dataset.importance, k, False, 0)
-            lists = fit_baseline(name, rows).top_k(eval_set.histories, eval_set.ends, k, False)
-            self._baseline_records[name] = baseline_record(dataset.spec, eval_set, name, lists)
-        return self._baseline_records[name]
+    @contextmanager
+    def _baselines_around(self, names: list[str], store: Store, seed: int) -> Iterator[None]:
+        """Jobs share out the baselines before their models, and collect the others' afterwards."""
+        if not names or distributed.rank() > 0:
+            yield
+            return
+        statistics = self._statistics
+        if statistics is None or not self.dataset.spec.model.suggestions:
+            with distributed.alone():
+                statistics = stored_statistics(self.dataset, store, for_baselines=True)
+        baselines = BaselineStages(self.dataset, statistics, store, seed, self.cores)
+        for name in names:
+            baselines.fit_unless_taken(name)
+        yield
+        for name in names:
+            record = baseline_record(self.dataset, name, baselines.lists(name), statistics)
+            self.results.add(seed, record)
 
     def _file(self, stages: Stages, record: Record) -> None:
         if distributed.rank() > 0:

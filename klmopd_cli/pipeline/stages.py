@@ -11,8 +11,8 @@ from klmopd_cli.distill.calibration import Calibration, calibration_from
 from klmopd_cli.engine.checkpoints import Checkpointer
 from klmopd_cli.engine.learner import Curve
 from klmopd_cli.errors import RunError
-from klmopd_cli.evaluation.eval_set import EvalSet
-from klmopd_cli.evaluation.ranks import rank_by_models
+from klmopd_cli.evaluation.lists import TopKOptions
+from klmopd_cli.evaluation.model_lists import lists_of_models
 from klmopd_cli.features.item_statistics import ItemStatistics
 from klmopd_cli.models import sizes
 from klmopd_cli.models.factory import ModelFactory
@@ -20,7 +20,7 @@ from klmopd_cli.models.recommender import Recommender
 from klmopd_cli.pipeline.dataset import Dataset
 from klmopd_cli.semantic_ids.quantiser import Quantiser
 from klmopd_cli.semantic_ids.two_tower import embed_items
-from klmopd_cli.spec.sizing import arm_settings, teacher_budget
+from klmopd_cli.spec.sizing import arm_settings, joint_sft_budget, teacher_budget
 from klmopd_cli.spec.systems import JOINT_SFT, TEACHER_PREFIX, system
 from klmopd_cli.spec.training import Budget
 from klmopd_cli.store.files import restore
@@ -33,6 +33,7 @@ from klmopd_cli.training.distillation import Distillation, FrozenModels, Student
 from klmopd_cli.training.supervised import fine_tune, pretrain
 
 FINAL_KL_REQUESTS = 2048
+STORED_RANKS = 50  # so that other cutoffs up to this need no new search
 
 Models = dict[str, Stored]  # by the system's name
 ComputeNamed = Callable[[list[str], Sequence[Checkpointer]], Sequence[Output]]
@@ -122,9 +123,7 @@ class Stages:
         return SharedStages(initial, teachers, found, calibration)
 
     def joint_sft(self, shared: SharedStages) -> Stored:
-        # An arm's steps, at the rate that suits real rows.
-        rate = self.spec.teachers.budget.learning_rate
-        budget = self.spec.distill.budget._replace(learning_rate=rate)
+        budget = joint_sft_budget(self.spec, self.dataset.sizes.objective_rows)
         mix = self.dataset.importance
         return self._fine_tuned("distill", JOINT_SFT, shared.initial, mix, budget)
 
@@ -175,19 +174,22 @@ class Stages:
             n: m for group in groups.values() for n, m in self._together(group, compute).items()
         }
 
-    def evaluate(self, models: Models, eval_set: EvalSet) -> Models:
-        beam, chosen = self.spec.evaluation.beam, self.spec.compute.search_batch
+    def evaluate(self, models: Models) -> Models:
+        evaluation, chosen = self.spec.evaluation, self.spec.compute.search_batch
+        count = min(max(STORED_RANKS, *evaluation.cutoffs), evaluation.beam)
+        options = TopKOptions(count, evaluation.beam, evaluation.exclude_seen)
 
         def compute(some: list[str], checkpointers: Sequence[Checkpointer]) -> list[Output]:
             factory, loaded = self.context.factory, [self._load(models[name]) for name in some]
-            size = chosen or factory.search_batch(beam)
-            tables = rank_by_models(eval_set, loaded, factory, beam, size, checkpointers)
-            return [({"table": table}, {"requests": len(eval_set.ends)}) for table in tables]
+            size, scored = chosen or factory.search_batch(options.beam), self.dataset.scored
+            found = lists_of_models(scored, loaded, factory, options, size, checkpointers)
+            return [(each._asdict(), {"requests": len(scored.ends)}) for each in found]
 
-        stages = {}
-        for name, model in models.items():
-            inputs = [self._basis, model.digest, self.dataset.facts["digest"], beam, chosen]
-            stages[name] = self._stage("evaluate", inputs, f"scoring {name}")
+        inputs = [self._basis, self.dataset.facts["digest"], vars(options), chosen]
+        stages = {
+            name: self._stage("evaluate", [inputs, model.digest], f"scoring {name}")
+            for name, model in models.items()
+        }
         return self._together(stages, compute)
 
     def final_kl(self, students: Models, teachers: Models) -> Models:

@@ -14,9 +14,9 @@ from klmopd_cli.engine.devices import choose_rank_device, keep_freed_memory, usa
 from klmopd_cli.errors import InputError
 from klmopd_cli.pipeline.data_stages import stored_log
 from klmopd_cli.pipeline.dataset import Dataset
-from klmopd_cli.pipeline.job_count import default_jobs
-from klmopd_cli.pipeline.jobs import SeedWork, run_side_by_side
-from klmopd_cli.pipeline.manifest import manifest_of, run_facts, spec_text
+from klmopd_cli.pipeline.jobs.count import default_jobs
+from klmopd_cli.pipeline.jobs.processes import SeedWork, run_side_by_side
+from klmopd_cli.pipeline.recording.manifest import manifest_of, run_facts, spec_text
 from klmopd_cli.pipeline.seed_runner import SeedRunner
 from klmopd_cli.progress import Progress
 from klmopd_cli.results.filing import Results, check_available
@@ -36,6 +36,7 @@ class Request(NamedTuple):
     """The arguments of `run_experiment`, checked."""
 
     arms: list[str]
+    baselines: list[str]  # besides the default ones
     seeds: list[int]
     final: bool
     export: Destination | None
@@ -67,7 +68,7 @@ def run_study(spec: Spec, request: Request, progress: Progress) -> pd.DataFrame:
     if distributed.world_size() > 1 and (request.jobs or 1) > 1:
         raise InputError("--jobs does not go with torchrun, whose processes share each seed")
 
-    dataset, reading = _load_dataset(spec, Store(out, progress), request.final)
+    dataset, reading = load_dataset(spec, Store(out, progress), request.final)
     manifest = manifest_of(dataset)
     results = Results(out, dataset.name, manifest)
     if is_first:
@@ -79,6 +80,7 @@ def run_study(spec: Spec, request: Request, progress: Progress) -> pd.DataFrame:
     systems = [SHARED_STAGES, *arms]
     if arms and dataset.eval_set:
         systems += reference_systems(list(spec.objectives))
+    systems += [name for name in request.baselines if name not in systems]
     runner = SeedRunner(
         dataset, reading, results, systems, request.seeds, custom_arms, request.rebuild_models
     )
@@ -94,14 +96,15 @@ def run_study(spec: Spec, request: Request, progress: Progress) -> pd.DataFrame:
         if request.export and is_first:
             load_model(folder.path, "cpu", arms[0], request.seeds[0]).export(*request.export)
         metrics = folder.tables(versions)["metrics"]
-    metrics = metrics[metrics["seed"].isin(request.seeds) & metrics["arm"].isin(systems)]
+        shown = [*systems, *folder.external_records()] if arms else systems
+    metrics = metrics[metrics["seed"].isin(request.seeds) & metrics["arm"].isin(shown)]
     metrics = metrics.reset_index(drop=True)
     metrics.attrs = {"folder": str(folder.path) if is_first else None}
     metrics.attrs |= {"seeds": request.seeds, "arms": arms}
     return metrics
 
 
-def _load_dataset(spec: Spec, store: Store, final: bool) -> tuple[Dataset, Stored]:
+def load_dataset(spec: Spec, store: Store, final: bool) -> tuple[Dataset, Stored]:
     """Also the reading stage, without its arrays."""
     read = stored_log(spec, store)
     dataset, left_out = (

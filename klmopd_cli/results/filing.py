@@ -12,7 +12,7 @@ from typing import Any
 
 from klmopd_cli.errors import InputError
 from klmopd_cli.results.folder import RUNS, SPEC, ExperimentFolder, Record
-from klmopd_cli.results.schema import MANIFEST
+from klmopd_cli.results.schema import EXTERNAL, MANIFEST
 from klmopd_cli.store.files import DamagedError, digest_of, remove_folder, write_bytes, write_json
 from klmopd_cli.store.locks import locked
 from klmopd_cli.store.versions import STORE
@@ -108,6 +108,15 @@ class Results:
             if (started := perf_counter()) >= self._next_publishing:
                 folder.publish()
                 self._next_publishing = started + 50 * (perf_counter() - started)
+
+    def add_external(self, record: Record) -> Record | None:
+        """Returns the record of that name which it replaces, if there was one."""
+        with self.folder() as folder:
+            earlier = folder.external_records().get(record["row"])
+            marks = {"fingerprint": self._fingerprint, EXTERNAL: True}
+            write_json(folder.external_path(record["row"]), marks | record)
+            folder.publish()
+        return earlier
 
     def _retire(self, folder: ExperimentFolder, seed: int) -> None:
         """Models that were rebuilt can differ. Their rows must not be paired with the old ones.

@@ -13,7 +13,7 @@ from typing import Any
 import pandas as pd
 
 from klmopd_cli.errors import InputError
-from klmopd_cli.results.schema import COLUMNS, MANIFEST, RECORDS, SHARED_STAGES
+from klmopd_cli.results.schema import COLUMNS, EXTERNAL, MANIFEST, RECORDS, SHARED_STAGES
 from klmopd_cli.spec.systems import system_order
 from klmopd_cli.store.files import DamagedError, digest_of, read_json, write_bytes, write_json
 
@@ -45,7 +45,7 @@ class ExperimentFolder:
         """The records have it too, so a lost manifest does not part them from their name."""
         with suppress(FileNotFoundError, NotADirectoryError, DamagedError):
             return self.manifest()["fingerprint"]
-        return next((record.get("fingerprint") for _, record in self.records()), None)
+        return next((record.get("fingerprint") for _, record in self.all_records()), None)
 
     def is_ours(self) -> bool:
         """Is there proof that klmopd made it? Other tools have an `experiment.json` too."""
@@ -98,6 +98,22 @@ class ExperimentFolder:
             if number and (record := self._read(path)):
                 yield int(number[1]), record
 
+    def external_path(self, name: str) -> Path:
+        # The hash parts names that differ only in case, which some file systems do not.
+        return self.path / RECORDS / EXTERNAL / f"{name}-{digest_of(name):.8}.json"
+
+    def external_records(self) -> dict[str, Record]:
+        """Of the systems that `klmopd score` filed, by name."""
+        records = map(self._read, sorted((self.path / RECORDS / EXTERNAL).glob("*.json")))
+        return {record["row"]: record for record in records if record}
+
+    def all_records(self) -> list[tuple[int, Record]]:
+        """In the order of the files. External systems go under every scored seed, or else 0."""
+        records, external = sorted(self.records(), key=_place), self.external_records().values()
+        seeds = {seed for seed, record in records if "metrics" in record["tables"]} or {0}
+        records += [(seed, record) for seed in seeds for record in external]
+        return sorted(records, key=lambda entry: entry[0])
+
     def custom_versions(self) -> dict[str, str]:
         """The version that each researcher's own arm had when it was last asked for."""
         return (self._read(self.path / RECORDS / "own-arms.json") or {}).get("versions", {})
@@ -109,10 +125,12 @@ class ExperimentFolder:
         """An own arm's rows keep its plain name in one version: the given one, else the last."""
         manifest, versions = self.manifest(), self.custom_versions() | (custom_versions or {})
         rows: dict[str, list[Any]] = {table: [] for table in COLUMNS}
-        for seed, record in sorted(self.records(), key=_place):
+        for seed, record in self.all_records():
             if record.get("fingerprint") not in (None, manifest["fingerprint"]):
+                is_external = record.get(EXTERNAL)
+                path = self.external_path(record["row"]) if is_external else self.seed_path(seed)
                 raise InputError(
-                    f"{self.seed_path(seed)} was copied from an experiment with other data or "
+                    f"{path} was copied from an experiment with other data or "
                     "settings, and cannot be pooled with this one; move it back"
                 )
             name, version = record["row"], record.get("version")

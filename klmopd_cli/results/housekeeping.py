@@ -90,7 +90,7 @@ def _uses(out: Path) -> dict[str, set[str]]:
         raise InputError(f"there is no folder {out}; name the results folder with --out")
     folders = [ExperimentFolder(path.parent) for path in sorted(out.glob(f"*/{MANIFEST}"))]
     return {
-        folder.path.name: {file for _, record in folder.records() for file in record["files"]}
+        folder.path.name: {file for _, record in folder.all_records() for file in record["files"]}
         for folder in folders
         if folder.is_ours()
     }

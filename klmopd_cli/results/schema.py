@@ -2,6 +2,7 @@
 
 MANIFEST = "experiment.json"
 RECORDS = "records"
+EXTERNAL = "external"  # the records of systems that were scored from their lists, for all seeds
 SHARED_STAGES = "calibration"  # the record of a seed's stages up to the calibration
 
 COLUMNS = {
@@ -10,5 +11,6 @@ COLUMNS = {
     "timings": ["seed", "stage", "arm", "seconds", "requests"],
     "curves": ["seed", "stage", "arm", "step", "quantity", "value"],
     "user_groups": ["seed", "arm", "objective", "group", "hits", "weight"],
+    "diagnostics": ["seed", "arm", "objective", "quantity", "value"],
     "code_usage": ["seed", "position", "codes_used", "codebook_size", "largest_share"],
 }

@@ -13,7 +13,7 @@ import torch
 
 from klmopd_cli.engine.devices import choose_device
 from klmopd_cli.errors import InputError, RunError
-from klmopd_cli.evaluation.lists import TopKOptions, top_items
+from klmopd_cli.evaluation.lists import ModelRanker, TopKOptions, top_items
 from klmopd_cli.features.item_index import MAX_EVENTS, ItemIndex
 from klmopd_cli.features.item_statistics import ItemStatistics
 from klmopd_cli.models.factory import ModelFactory
@@ -64,12 +64,13 @@ class Model:
         self,
         histories: "str | os.PathLike[str] | pd.DataFrame",
         k: int = 10,
-        exclude_seen: bool = False,
+        exclude_seen: bool | None = None,
         only: Iterable[object] | None = None,
     ) -> pd.DataFrame:
         """The top `k` items for each user of `histories`, rows in the log's own format.
 
         The columns are user, rank, item and score. `only` lists the items that may be given.
+        `exclude_seen` is as the model was scored, unless given.
         What the `recommend` command would say about the input comes as a `UserWarning`.
         """
         notices, blocks = self.serve(read_users(histories, self.spec), k, exclude_seen, only)
@@ -79,11 +80,13 @@ class Model:
         return pd.concat([first, *others], ignore_index=True) if others else first
 
     def serve(
-        self, users: Users, k: int, exclude_seen: bool, only: Iterable[object] | None
+        self, users: Users, k: int, exclude_seen: bool | None, only: Iterable[object] | None
     ) -> tuple[list[Notice], Iterator[pd.DataFrame]]:
         """What the caller should be told, and the lists, a block of users at a time."""
         k, allowed = list_length(k), None if only is None else allowed_items(only)
-        notices = self._coverage.notices(users, allowed)
+        if exclude_seen is None:
+            exclude_seen = self.spec.evaluation.exclude_seen
+        notices = self.coverage.notices(users, allowed)
         options = TopKOptions(k, max(self.spec.evaluation.beam, k), exclude_seen, allowed)
         blocks = (
             top_items(self._model, self._factory, users.log, options) if users.log else iter(())
@@ -92,8 +95,11 @@ class Model:
             blocks = with_shared_list(blocks, users.without_history, self._trending.top(k, allowed))
         return notices, blocks
 
+    def ranker(self, beam: int) -> ModelRanker:
+        return ModelRanker(self._model, self._factory, beam)
+
     @cached_property
-    def _coverage(self) -> Coverage:
+    def coverage(self) -> Coverage:
         item_index = self._factory.item_index
         # Models of 0.2.1 and before name only their log's commonest events, and the objectives'.
         events = {*self.facts.get("events", ()), *item_index.event_names}

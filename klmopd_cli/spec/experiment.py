@@ -8,7 +8,7 @@ from pydantic import Field, field_validator, model_validator
 from klmopd_cli.spec.base import Section
 from klmopd_cli.spec.data import DataSpec, Objective
 from klmopd_cli.spec.presets import PRESETS, SIMULATED_OBJECTIVES
-from klmopd_cli.spec.systems import ARMS
+from klmopd_cli.spec.systems import ARMS, JOINT_SFT
 from klmopd_cli.spec.training import (
     ArmSpec,
     CalibrationSpec,
@@ -95,9 +95,10 @@ class Spec(Section):
     @field_validator("arms")
     @classmethod
     def _known_arms(cls, arms: dict[str, ArmSpec]) -> dict[str, ArmSpec]:
+        known = (*ARMS, JOINT_SFT)
         for name in arms:
-            if name not in ARMS and not re.fullmatch(r".+\.py:\w+", name):
-                raise ValueError(f"no arm {name!r}; give {', '.join(ARMS)} or file.py:function")
+            if name not in known and not re.fullmatch(r".+\.py:\w+", name):
+                raise ValueError(f"no arm {name!r}; give {', '.join(known)} or file.py:function")
         return dict(sorted(arms.items()))
 
     @model_validator(mode="after")

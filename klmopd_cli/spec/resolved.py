@@ -1,7 +1,15 @@
 """A spec whose defaults have all been filled in, by `sizing.resolve`."""
 
 from klmopd_cli.spec.experiment import Spec
-from klmopd_cli.spec.training import ArmSpec, Budget, ModelSpec, Stage, TeachersSpec, TokenizerSpec
+from klmopd_cli.spec.training import (
+    ArmSpec,
+    Budget,
+    EvaluationSpec,
+    ModelSpec,
+    Stage,
+    TeachersSpec,
+    TokenizerSpec,
+)
 
 
 class ResolvedStage(Stage):
@@ -44,9 +52,14 @@ class ResolvedModel(ModelSpec):
     dropout: float
 
 
+class ResolvedEvaluation(EvaluationSpec):
+    exclude_seen: bool = False  # as for the models that were stored before this key existed
+
+
 class ResolvedSpec(Spec):
     tokenizer: ResolvedTokenizer
     model: ResolvedModel
     pretrain: ResolvedStage
     teachers: ResolvedTeachers
     distill: ResolvedStage
+    evaluation: ResolvedEvaluation

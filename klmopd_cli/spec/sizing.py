@@ -8,17 +8,20 @@ from klmopd_cli.spec.base import Section
 from klmopd_cli.spec.experiment import Spec
 from klmopd_cli.spec.resolved import (
     ResolvedArm,
+    ResolvedEvaluation,
     ResolvedModel,
     ResolvedSpec,
     ResolvedStage,
     ResolvedTeachers,
     ResolvedTokenizer,
 )
+from klmopd_cli.spec.systems import JOINT_SFT
 from klmopd_cli.spec.training import (
     MAX_CODEBOOK_SIZE,
     MAX_LEVELS,
     ArmSpec,
     Budget,
+    EvaluationSpec,
     ModelSpec,
     TokenizerSpec,
 )
@@ -42,6 +45,7 @@ MIN_STEPS = 20
 TUNED_WIDTH = 64  # the learning rates below suit it, and wider models need smaller ones
 TIGER_LR_SCALE = 0.4  # T5's layers train less steadily than `compact`'s
 PLAIN_DISTILL_LR_SCALE = 2.5  # with no pointer, `compact` has further to go to its teachers
+RARE_REPEATS = 0.01  # below this share of the rows, a seen item is a wasted slot in a list
 USUAL_CODEBOOK_SIZE, MIN_LEVELS = 32, 3  # a small codebook keeps each token's softmax cheap
 
 
@@ -70,6 +74,7 @@ class Sizes(NamedTuple):
     middle_requests: int
     objective_rows: tuple[int, ...] = ()  # in the middle window
     supplied_ids: tuple[int, int] | None = None  # levels and codebook size of `tokenizer.ids`
+    repeat_share: float = 1.0  # of all rows, those whose user had the item strictly earlier
 
 
 def resolve(spec: Spec, sizes: Sizes) -> ResolvedSpec:
@@ -94,15 +99,17 @@ def resolve(spec: Spec, sizes: Sizes) -> ResolvedSpec:
         "distill": ResolvedStage(
             **dict(_stage(spec.distill, DISTILL, sizes.middle_rows, distill_rate))
         ),
+        "evaluation": _evaluation(spec.evaluation, sizes.repeat_share < RARE_REPEATS),
     }
     return ResolvedSpec.model_construct(**dict(spec) | sections)
 
 
-def with_defaults_of(spec: Spec, resolved: Spec) -> Spec:
-    """`spec`, with the budgets that it leaves open taken from `resolved`."""
+def with_defaults_of(spec: Spec, resolved: ResolvedSpec) -> Spec:
+    """`spec`, with the budgets and the filter that it leaves open taken from `resolved`."""
     stages = ("pretrain", "teachers", "distill")
     filled = {name: _filled(getattr(spec, name), dict(getattr(resolved, name))) for name in stages}
-    return spec.model_copy(update=filled)
+    evaluation = _evaluation(spec.evaluation, resolved.evaluation.exclude_seen)
+    return spec.model_copy(update=filled | {"evaluation": evaluation})
 
 
 def teacher_budget(spec: ResolvedSpec, rows: int) -> Budget:
@@ -120,6 +127,20 @@ def arm_settings(spec: ResolvedSpec, arm: str) -> ResolvedArm:
     """An arm's own settings over those of `distill`."""
     defaults = dict(spec.distill) | ARM_EXTRAS.get(arm, {})
     return ResolvedArm(**dict(_filled(spec.arms.get(arm, ArmSpec()), defaults)))
+
+
+def joint_sft_budget(spec: ResolvedSpec, objective_rows: tuple[int, ...]) -> Budget:
+    """What an arm costs: the rows of all teachers, and its own. The rate suits real rows."""
+    own, arm = spec.arms.get(JOINT_SFT, ArmSpec()), spec.distill.budget
+    rows = arm.requests + sum(teacher_budget(spec, each).requests for each in objective_rows)
+    batch_size = own.batch_size or arm.batch_size
+    steps = own.steps or math.ceil(rows / batch_size)
+    return Budget(steps, batch_size, own.learning_rate or spec.teachers.learning_rate)
+
+
+def _evaluation(evaluation: EvaluationSpec, if_auto: bool) -> ResolvedEvaluation:
+    exclude_seen = if_auto if evaluation.exclude_seen == "auto" else evaluation.exclude_seen
+    return ResolvedEvaluation.model_validate(dict(evaluation) | {"exclude_seen": exclude_seen})
 
 
 def _filled(section: S, defaults: dict[str, Any]) -> S:

@@ -1,9 +1,9 @@
 """The sections of a spec that follow the data. `None` stands for a default set by `sizing`."""
 
 from pathlib import Path
-from typing import Annotated, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationError, field_validator, model_validator
 
 from klmopd_cli.spec.base import Section
 
@@ -75,6 +75,15 @@ class EvaluationSpec(Section):
     cutoffs: Annotated[tuple[Count, ...], Field(min_length=1)] = (10, 20)
     window: Literal["test", "validation"] = "test"
     max_requests: Count = 100_000
+    exclude_seen: bool | Literal["auto"] = "auto"
+
+    @field_validator("exclude_seen", mode="wrap")
+    @classmethod
+    def _one_of_three(cls, value: Any, validate: Any) -> Any:
+        try:
+            return validate(value)
+        except ValidationError:
+            raise ValueError(f"give auto, true or false, not {value!r:.60}") from None
 
     @model_validator(mode="after")
     def _beam_covers_cutoffs(self) -> Self:

@@ -41,6 +41,17 @@ def locked(path: Path, waiting: str | None = None) -> Iterator[None]:
         lock.release()
 
 
+def is_held(path: Path) -> bool:
+    """At this moment, so it is only a hint."""
+    if not _has_system_locks(path.parent.absolute()):
+        return path.with_suffix(".held").exists()
+    try:
+        with FileLock(path, blocking=False):
+            return False
+    except Timeout:
+        return True
+
+
 @cache
 def _has_system_locks(folder: Path) -> bool:
     """Without them, filelock would make a marker file that outlives a job on another host."""

@@ -16,7 +16,7 @@ from klmopd_cli.engine.checkpoints import Checkpointer
 from klmopd_cli.errors import InputError
 from klmopd_cli.progress import Progress, Show
 from klmopd_cli.store.files import Arrays, DamagedError, digest_of, read_arrays, write_arrays
-from klmopd_cli.store.locks import locked
+from klmopd_cli.store.locks import is_held, locked
 from klmopd_cli.store.versions import STAGE_VERSIONS, STORE
 
 logger = logging.getLogger(__name__)
@@ -77,10 +77,7 @@ class Store:
 
         The locks only save duplicate work. Without them, each job would write whole files.
         """
-        paths = [
-            self.folder / f"{kind}-{digest_of(STAGE_VERSIONS[kind], inputs)}.safetensors"
-            for kind, inputs, _ in stages
-        ]
+        paths = [self._path_of(stage) for stage in stages]
         # Two arms can end with the very same weights, and are then scored once.
         index_of = {path: paths.index(path) for path in paths}
         is_first = distributed.rank() == 0
@@ -105,6 +102,15 @@ class Store:
             return read_arrays(self.folder / file)[1]["digest"] == digest
         except (FileNotFoundError, DamagedError):
             return False
+
+    def is_taken(self, stage: Stage) -> bool:
+        """Has some job made its output, or is one at work on it?"""
+        path = self._path_of(stage)
+        return path.exists() or is_held(self._lock_of(path))
+
+    def _path_of(self, stage: Stage) -> Path:
+        key = digest_of(STAGE_VERSIONS[stage.kind], stage.inputs)
+        return self.folder / f"{stage.kind}-{key}.safetensors"
 
     def _lock_of(self, path: Path) -> Path:
         return self.folder / "locks" / path.stem

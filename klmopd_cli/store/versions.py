@@ -13,6 +13,7 @@ STAGE_VERSIONS = {
     "teacher": 2,
     "calibrate": 1,
     "distill": 2,
-    "evaluate": 1,
+    "evaluate": 2,
     "final-kl": 1,
+    "baseline": 1,
 }

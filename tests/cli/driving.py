@@ -15,11 +15,10 @@ import pandas as pd
 import yaml
 
 from klmopd_cli.cli.main import run
+from klmopd_cli.spec.systems import BASELINES, SYSTEMS
 
-REFERENCE_SYSTEMS = {
-    *("initial", "teacher-click", "teacher-revenue", "joint-sft"),
-    *("popular", "recent", "frequent"),
-}
+DEFAULT_BASELINES = {name for name in BASELINES if SYSTEMS[name].by_default}
+REFERENCE_SYSTEMS = {"initial", "teacher-click", "teacher-revenue", "joint-sft", *DEFAULT_BASELINES}
 SPEC = """
 data:
   path: events.csv
@@ -118,6 +117,6 @@ def stored(out="results"):
 
 def figures(folder):
     """All that a run must repeat: its tables, without the timings and the names."""
-    names = ("metrics", "calibration", "curves", "user_groups", "code_usage")
+    names = ("metrics", "calibration", "curves", "user_groups", "diagnostics", "code_usage")
     frames = {name: table(Path(folder, f"{name}.csv")) for name in names}
     return {name: frame.drop(columns="experiment").to_csv() for name, frame in frames.items()}

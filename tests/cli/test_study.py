@@ -67,7 +67,7 @@ def test_ablate_after_calibrate_repeats_nothing_and_again_does_nothing(shop):
     rows = klmopd("ablate shop.yaml").rows
     assert set(rows["arm"]) == MAIN | REFERENCE_SYSTEMS
     new = {name.rpartition("-")[0] for name, _ in stored().items() - calibrated.items()}
-    assert new == {"distill", "evaluate", "final-kl"}
+    assert new == {"distill", "evaluate", "final-kl", "baseline"}
     before = stored(), contents("results/shop")
     assert klmopd("ablate shop.yaml").rows.equals(rows)
     assert (stored(), contents("results/shop")) == before
@@ -163,7 +163,12 @@ BAD_INPUT = {
     "train shop.yaml --set 'name=[bold]x'": "name",
     "train shop.yaml --set name==1+1": "cannot name an experiment",
     "train shop.yaml --arm kl-mpod": "Did you mean kl-mopd?",
-    "train shop.yaml --arm popular": "reference row",
+    "train shop.yaml --arm popular": "give --baseline popular",
+    "train shop.yaml --arm initial": "reference system",
+    "ablate shop.yaml --baseline populer": "Did you mean popular?",
+    "train shop.yaml --final --baseline all": "scores nothing",
+    "train shop.yaml --set name=shop --set evaluation.exclude_seen=maybe": "auto, true or false",
+    "train shop.yaml --set name=shop --set arms.joint-sft.gamma=2": "would have no effect",
     "train shop.yaml --arm absent.py:loss": "there is no file",
     "train shop.yaml --device cuda:99": "needs CUDA GPU 99",
     "train shop.yaml --device tpu": "is not one of",

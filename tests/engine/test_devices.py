@@ -9,7 +9,7 @@ from torch.utils._pytree import tree_leaves
 from klmopd_cli.engine.devices import choose_device, choose_rank_device
 from klmopd_cli.engine.transfer import to_device
 from klmopd_cli.errors import InputError
-from klmopd_cli.evaluation.search import beam_search
+from klmopd_cli.evaluation.lists import Searcher, TopKOptions
 from klmopd_cli.models.backbones import BACKBONES
 from klmopd_cli.spec.training import Budget
 from klmopd_cli.training import distillation, supervised
@@ -104,14 +104,15 @@ def test_steps_of_the_default_model_take_few_operations(monkeypatch):
     assert counts[0] <= 500 and counts[1] <= 1000
 
 
+@pytest.mark.parametrize("exclude_seen", [False, True])
 @pytest.mark.parametrize("backbone", BACKBONES)
-def test_a_search_stays_on_the_device(backbone):
+def test_a_search_stays_on_the_device(backbone, exclude_seen):
     shop = tiny.shop(backbone, device="meta")
     model, scored = shop.model(), shop.eval_set
-    batcher = shop.factory.batcher(scored.histories)
-    batch = to_device(batcher.for_search(scored.ends, (scored.request, scored.rows)), META)
+    searcher = Searcher(shop.factory, scored.histories, TopKOptions(5, 5, exclude_seen))
+    batch = to_device(searcher.batch_of(scored.ends, (scored.request, scored.rows)), META)
     with OnDevice():
-        found = beam_search(model, shop.prior, batch, 5)
+        found = searcher.search(model, batch)
     assert {tensor.device.type for tensor in found} == {"meta"}
 
 

@@ -7,7 +7,9 @@ import pandas as pd
 import pytest
 
 from klmopd_cli import load_model
+from klmopd_cli.pipeline.examples import example_lists
 from klmopd_cli.results.schema import COLUMNS
+from klmopd_cli.spec import sizing
 from klmopd_cli.store.versions import FORMAT, STAGE_VERSIONS
 from tests.cli.driving import klmopd, table
 from tests.pipeline.make_fixture import FIXTURES, SERVED, make_fixture
@@ -46,6 +48,31 @@ def test_a_stored_model_is_served_by_its_own_spec_and_by_no_other(folder):
     for change in ("distill.learning_rate=0.3", "data.ignore_events=cart"):
         refused = klmopd(f"{served} --set name=shop --set {change}", code=2)
         assert "other data or settings" in refused.err
+
+
+@pytest.mark.parametrize("release", ["format-1", "format-2"])
+def test_a_released_folder_is_set_aside_whole_and_is_still_found(release, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(FIXTURES / release, tmp_path / "copy"))
+    served = "recommend shop.yaml --arm mopd --histories events.csv"
+    metrics, lists = table("results/shop/metrics.csv"), klmopd(served).out
+    Path("lists.csv").write_text("request,rank,item\n0,1,i1\n")
+    assert "is from another release" in klmopd("score shop.yaml lists.csv").err
+    (aside,) = Path("results").glob("shop@*")
+    assert table(aside / "metrics.csv").equals(metrics.assign(experiment=aside.name))
+    assert set(klmopd(f"report {aside}").rows["arm"]) == set(metrics["arm"])
+    assert klmopd(served).out == lists
+    with pytest.raises(ValueError, match="no records of lists"):
+        example_lists(aside, 1)
+
+
+@pytest.mark.parametrize("release", ["format-1", "format-2"])
+def test_a_released_model_keeps_seen_items_though_its_log_has_few_repeats(
+    release, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(shutil.copytree(FIXTURES / release, tmp_path / "copy"))
+    monkeypatch.setattr(sizing, "RARE_REPEATS", 1.1)
+    assert klmopd("check shop.yaml").facts["evaluation.exclude_seen"] == "true"
+    assert len(klmopd("recommend shop.yaml --arm mopd -k 16").rows) == len(table("mopd.csv"))
 
 
 def test_an_upgraded_export_is_not_upgraded_again(folder):

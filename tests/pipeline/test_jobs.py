@@ -10,7 +10,7 @@ import psutil
 import pytest
 import torch
 
-from klmopd_cli.pipeline import job_count
+from klmopd_cli.pipeline.jobs import count as job_count
 from klmopd_cli.spec.loading import load_spec
 from klmopd_cli.spec.sizing import Sizes, resolve
 from tests.cli.driving import figures, klmopd

@@ -6,14 +6,24 @@ import pandas as pd
 import pytest
 import safetensors.numpy
 
-from tests.cli.driving import DAY, START, figures, klmopd, shop_rows, stored, table, write_shop
+from tests.cli.driving import (
+    DAY,
+    REFERENCE_SYSTEMS,
+    START,
+    figures,
+    klmopd,
+    shop_rows,
+    stored,
+    table,
+    write_shop,
+)
 
 BOTH = "train shop.yaml --arm kl-mopd --arm mopd"
 
 
 def fitted(out):
     """The bytes of every array of every stage but reading and scoring."""
-    names = [name for name in stored(out) if not name.startswith(("read", "evaluate"))]
+    names = [name for name in stored(out) if not name.startswith(("read", "evaluate", "baseline"))]
     arrays = {name: safetensors.numpy.load_file(Path(out, ".store", name)) for name in names}
     return {(name, key): a.tobytes() for name in arrays for key, a in arrays[name].items()}
 
@@ -90,7 +100,8 @@ def test_an_odd_log_runs_with_the_default_ids_and_model(shop, make):
     write_shop(rows=make(), tokenizer={"steps": 2}, model={}, pretrain=few, teachers=few)
     rows = klmopd("train shop.yaml").rows
     assert rows["value"].between(0, 1).all()
-    assert len(rows.query("metric == 'recall'")) == 8 * 3 * 2  # rows, objectives and joint, cutoffs
+    systems, objectives, cutoffs = 1 + len(REFERENCE_SYSTEMS), 3, 2
+    assert len(rows.query("metric == 'recall'")) == systems * objectives * cutoffs
     assert table("results/shop/calibration.csv")["discrepancy"].gt(0).all()
 
 

@@ -20,7 +20,8 @@ CALIBRATING = DISTILLING | {"calibrate"}
 TEACHING = CALIBRATING | {"teacher"}
 PRETRAINING = TEACHING | {"pretrain"}
 TOKENIZING = PRETRAINING | {"tokenize"}
-SPLITTING = TOKENIZING | {"statistics"}
+BASELINES = {"baseline"}
+SPLITTING = TOKENIZING | BASELINES | {"statistics"}
 READING = SPLITTING | {"read"}
 BUDGET = {"steps": 4, "batch_size": 20, "learning_rate": 0.05}
 
@@ -38,7 +39,7 @@ CHANGES = {
     "data.split=[60,20,20]": SPLITTING,
     "objectives.click.events=[view,cart]": READING,
     "objectives.click.weight=price": READING,
-    "objectives.click.importance=3": DISTILLING,
+    "objectives.click.importance=3": DISTILLING | BASELINES,
     "tokenizer.levels=3": TOKENIZING,
     "tokenizer.codebook_size=9": TOKENIZING,
     **{f"tokenizer.{key}={value * 2}": TOKENIZING for key, value in BUDGET.items()},
@@ -60,12 +61,15 @@ CHANGES = {
     "calibration.requests=20": CALIBRATING,
     **{f"distill.{key}={value}": DISTILLING for key, value in BUDGET.items()},
     **{f"arms.kl-mopd.{key}={value}": DISTILLING for key, value in BUDGET.items()},
+    **{f"arms.joint-sft.{key}={value}": DISTILLING for key, value in BUDGET.items()},
     "arms.trust-mopd-style.gamma=3": DISTILLING,
     "arms.smopd-style.rollouts=2": DISTILLING,
     "evaluation.beam=5": SCORING,
-    "evaluation.cutoffs=[2]": set(),
+    "evaluation.cutoffs=[2,5]": set(),
+    "evaluation.cutoffs=[2]": BASELINES,
+    "evaluation.exclude_seen=true": SCORING | BASELINES,
     "evaluation.window=validation": SPLITTING,
-    "evaluation.max_requests=30": SCORING,
+    "evaluation.max_requests=30": SCORING | BASELINES,
     "compute.micro_batch=7": PRETRAINING,
     "compute.search_batch=7": SCORING,
 }
@@ -126,6 +130,7 @@ def test_the_walk_covers_every_key(shop):
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_key_redoes_exactly_the_stages_that_depend_on_it(trained, change):
     arm = change.split(".")[1] if change.startswith("arms.") else "kl-mopd"
+    arm = arm.replace("joint-sft", "kl-mopd")  # it is trained beside every arm
     usual, _ = run_with("", arm)
     rows, redone = run_with(change, arm)
     assert redone == CHANGES[change]
@@ -173,7 +178,9 @@ def test_arms_that_ignore_the_calibration_are_not_redone_and_would_come_out_the_
 
 
 @pytest.mark.parametrize(
-    ("row", "expected"), [(0, READING), (-1, SCORING | {"read"})], ids=["early", "test-window"]
+    ("row", "expected"),
+    [(0, READING), (-1, SCORING | BASELINES | {"read"})],
+    ids=["early", "test-window"],
 )
 def test_a_changed_log_of_the_same_size_and_date_is_noticed(trained, row, expected):
     was, log = Path("events.csv").stat(), shop_rows()

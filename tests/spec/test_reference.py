@@ -25,7 +25,10 @@ def defaults():
 def test_the_table_of_keys_lists_every_key_with_its_default():
     actual = defaults()
     assert set(DOCUMENTED) == set(actual)
-    stated = {key: text for key, text in DOCUMENTED.items() if text != "by size" and key != "name"}
+    derived = ("by size", "auto")
+    stated = {
+        key: text for key, text in DOCUMENTED.items() if text not in derived and key != "name"
+    }
     assert {key: yaml.safe_load(text) for key, text in stated.items()} == {
         key: actual[key] for key in stated
     }

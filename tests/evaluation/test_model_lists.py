@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 from klmopd_cli.evaluation.eval_set import EvalSet
+from klmopd_cli.evaluation.lists import ModelRanker, Searcher, TopKOptions
 from klmopd_cli.evaluation.metrics import gain
-from klmopd_cli.evaluation.ranks import rank_by_models
+from klmopd_cli.evaluation.model_lists import lists_of_models
+from klmopd_cli.models.factory import ModelFactory
 from klmopd_cli.semantic_ids.quantiser import Quantiser
 from tests import tiny
 from tests.tiny import QUIET, Row
@@ -42,8 +44,9 @@ def test_past_the_limit_one_fixed_sample_of_whole_requests_is_scored(limit):
     assert sampled == named(again, again.rows)
 
 
+@pytest.mark.parametrize("exclude_seen", [False, True])
 @pytest.mark.parametrize("copy_history", [True, False])
-def test_a_rank_is_the_targets_place_among_all_candidates_and_any_other_is_a_miss(copy_history):
+def test_a_rank_is_the_targets_place_among_all_candidates(copy_history, exclude_seen):
     shop = tiny.shop("compact", copy_history, rows=BASKETS)
     model, eval_set, expected = shop.model(), shop.eval_set, []
     batcher = shop.factory.batcher(eval_set.histories)
@@ -52,16 +55,20 @@ def test_a_rank_is_the_targets_place_among_all_candidates_and_any_other_is_a_mis
     ):
         masses = {i: sum(parts) for i, parts in tiny.one_by_one(model, shop, batcher, end).items()}
         ranked = sorted(masses, key=masses.get, reverse=True)
-        expected.append(ranked.index(item) + 1 if item in masses else 0)
+        if exclude_seen:
+            seen = eval_set.histories.item[eval_set.histories.user_start(end - 1) : end]
+            ranked = [each for each in ranked if each not in seen]
+        expected.append(ranked.index(item) + 1 if item in ranked else 0)
     assert 0 in expected
     for batch_size in (7, 100):  # the last batch is short
-        table = shop.ranks(model, 25, batch_size)
+        table = shop.ranks(model, 25, batch_size, exclude_seen=exclude_seen)
         assert table[:, 0].tolist() == expected
 
 
-def test_a_target_is_ranked_exactly_when_its_prefix_survives_every_level():
+@pytest.mark.parametrize("exclude_seen", [False, True])
+def test_a_target_is_ranked_exactly_when_its_prefix_survives_every_level(exclude_seen):
     shop = tiny.shop()
-    table = shop.ranks(shop.model(), 4, 100)
+    table = shop.ranks(shop.model(), 4, 100, exclude_seen=exclude_seen)
     assert (np.diff(table[:, 1:]) <= 0).all()
     assert np.array_equal(table[:, 0] > 0, table[:, -1])
     assert table[:, 1].sum() > table[:, -1].sum() > 0
@@ -90,6 +97,52 @@ def test_models_scored_together_get_their_own_ranks_though_one_resumes_later():
     models = [shop.model(1), shop.model(2)]
     with pytest.raises(tiny.Stop):
         shop.ranks(models[1], 10, 10, stopped)
-    together = rank_by_models(shop.eval_set, models, shop.factory, 10, 10, [QUIET, stopped])
-    assert together.tolist() == [shop.ranks(model, 10, 10).tolist() for model in models]
-    assert together[0].tolist() != together[1].tolist()
+    scored, options = shop.eval_set, TopKOptions(10, 10)
+    found = lists_of_models(scored, models, shop.factory, options, 10, [QUIET, stopped])
+    together = [scored.ranks_in(each.lists).tolist() for each in found]
+    assert together == [shop.ranks(model, 10, 10)[:, 0].tolist() for model in models]
+    assert together[0] != together[1]
+
+
+def lists_of(shop, beam, exclude_seen=True):
+    options = TopKOptions(beam, beam, exclude_seen)
+    (found,) = lists_of_models(shop.eval_set, [shop.model()], shop.factory, options, 7, [QUIET])
+    return found
+
+
+@pytest.mark.parametrize("copy_history", [True, False])
+def test_seen_items_take_no_room_in_a_narrow_beam(copy_history):
+    shop = tiny.shop("compact", copy_history)
+    histories = shop.eval_set.histories
+    for end, items in zip(shop.eval_set.ends, lists_of(shop, 3).lists, strict=True):
+        seen = histories.item[histories.user_start(end - 1) : end]
+        assert len({*items} - {*seen} - {-1}) == 3
+
+
+@pytest.mark.parametrize("beam", [3, 25])
+@pytest.mark.parametrize("copy_history", [True, False])
+def test_a_padded_filter_has_few_shapes_and_gives_the_same_lists(copy_history, beam, monkeypatch):
+    shop = tiny.shop("compact", copy_history)
+    scored, options = shop.eval_set, TopKOptions(beam, beam, exclude_seen=True)
+
+    def barred_sizes():
+        searcher = Searcher(shop.factory, scored.histories, options)
+        return {len(searcher.batch_of(ends).filter.item) for ends in np.split(scored.ends, 8)}
+
+    powers, plain = {2**power for power in range(10)}, lists_of(shop, beam)
+    assert not barred_sizes() <= powers
+    unpadded = ModelFactory.batcher
+    monkeypatch.setattr(ModelFactory, "batcher", lambda *its: replace(unpadded(*its), padded=True))
+    assert barred_sizes() <= powers
+    padded = lists_of(shop, beam)
+    assert np.array_equal(padded.lists, plain.lists)
+    assert np.array_equal(padded.survived, plain.survived)
+
+
+@pytest.mark.parametrize("k", [4, 60])  # the second is more than there are items
+@pytest.mark.parametrize("exclude_seen", [False, True])
+def test_a_model_as_a_ranker_gives_the_lists_that_are_scored(k, exclude_seen):
+    shop = tiny.shop()
+    ranker, scored = ModelRanker(shop.model(), shop.factory, 4), shop.eval_set
+    lists = ranker.top_k(scored.histories, scored.ends, k, exclude_seen)
+    assert np.array_equal(lists, lists_of(shop, k, exclude_seen).lists)

@@ -5,12 +5,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from klmopd_cli.evaluation.eval_set import EvalSet
-from klmopd_cli.evaluation.metrics import group_rows, metric_rows, weighted_means
+from klmopd_cli.evaluation.metrics import weighted_means
+from klmopd_cli.pipeline.dataset import Dataset
 from klmopd_cli.pipeline.stages import SharedStages, Stages
 from klmopd_cli.results.folder import Record
 from klmopd_cli.results.schema import SHARED_STAGES
-from klmopd_cli.spec.experiment import Spec
 from klmopd_cli.spec.systems import is_student
 from klmopd_cli.store.stage_store import Stored
 from klmopd_cli.training.distillation import kl_quantities, kl_values
@@ -69,10 +68,10 @@ def model_record(
     system: str,
     version: str | None,
     model: Stored,
-    ranks: Stored | None,
+    lists: Stored | None,
     final_kl: Stored | None,
 ) -> Record:
-    """A final study has no ranks, and only students have a final KL."""
+    """A final study has no lists, and only students have a final KL."""
     dataset = stages.dataset
     parts = {"statistics": stages.statistics, "ids": stages.ids, "weights": model}
     tables: dict[str, list[Any]] = {
@@ -80,46 +79,46 @@ def model_record(
         "curves": _curve("distill", system, model) if is_student(system) else [],
     }
     files = [stored.file for stored in parts.values()]
-    if dataset.eval_set and ranks:
-        rank, *survived = ranks.arrays["table"].T
+    if lists:
         final = {
-            f"prefix_recall/{position}": weighted_means(column, dataset.eval_set.weight)
+            f"prefix_recall/{position}": weighted_means(column, dataset.scored.weight)
             @ dataset.importance
-            for position, column in enumerate(survived, 1)
+            for position, column in enumerate(lists.arrays["survived"].T, 1)
         }
-        files.append(ranks.file)
+        files.append(lists.file)
         if final_kl:
             count, total, _ = torch.from_numpy(final_kl.arrays["sums"])
             names = kl_quantities(stages.objectives, total.shape[1])
             final |= zip(names, kl_values(total / count), strict=True)
             files.append(final_kl.file)
-        tables["timings"].append(_timing("evaluate", system, ranks))
+        tables["timings"].append(_timing("evaluate", system, lists))
         tables["curves"] += [["evaluate", system, 0, name, float(final[name])] for name in final]
-        tables |= _scores(dataset.spec, dataset.eval_set, system, rank)
+        tables |= dataset.scorer.tables(system, lists.arrays["lists"])
     return {
         "row": system,
         "version": version,
         "lineage": lineage(stages, shared) | {system + (version or ""): model.digest},
         "model": {part: [stored.file, stored.digest] for part, stored in parts.items()},
+        "lists": [lists.file, lists.digest] if lists else None,
         "files": files,
         "tables": tables,
     }
 
 
-def baseline_record(spec: Spec, eval_set: EvalSet, name: str, lists: np.ndarray) -> Record:
-    tables = _scores(spec, eval_set, name, eval_set.ranks_in(lists))
-    return {"row": name, "lineage": {}, "files": [], "tables": tables}
+def baseline_record(dataset: Dataset, system: str, lists: Stored, statistics: Stored) -> Record:
+    record = lists_record(dataset, system, lists, statistics)
+    record["tables"]["timings"] = [_timing("baseline", system, lists)]
+    return record
 
 
-def _scores(spec: Spec, eval_set: EvalSet, system: str, rank: np.ndarray) -> dict[str, list[Any]]:
-    cutoffs = spec.evaluation.cutoffs
-    importance = {name: each.importance for name, each in spec.objectives.items()}
-    user = eval_set.histories.log.user[eval_set.rows]
-    metrics = metric_rows(rank, eval_set.weight, eval_set.is_new, importance, cutoffs)
-    groups = group_rows(rank, eval_set.weight, user, list(importance), max(cutoffs))
+def lists_record(dataset: Dataset, system: str, lists: Stored, source: Stored) -> Record:
+    """Of a system that is only its lists. `source` is another stage output that it used."""
     return {
-        "metrics": [[system, *cells] for cells in metrics],
-        "user_groups": [[system, *cells] for cells in groups],
+        "row": system,
+        "lineage": {},
+        "lists": [lists.file, lists.digest],
+        "files": [source.file, lists.file],
+        "tables": dataset.scorer.tables(system, lists.arrays["lists"]),
     }
 
 

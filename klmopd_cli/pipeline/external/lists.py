@@ -1,0 +1,97 @@
+"""Someone's lists, brought to the form in which every system is scored, and checked for leaks."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from klmopd_cli.data.log import Log
+from klmopd_cli.data.ragged import run_heads, run_starts, spread
+from klmopd_cli.evaluation.eval_set import EvalSet
+from klmopd_cli.pipeline.external.lists_file import Entries
+
+# On real logs, good models find a tenth to a third of the new items, and lists that read ahead
+# find nearly all. So it is suspect to find this share of those that a random list would miss.
+SUSPECT_RECALL = 0.5
+MIN_NEW_TARGETS = 10  # fewer can be found by luck
+
+
+@dataclass(frozen=True)
+class OtherItems:
+    """Listed items that neither the catalogue nor the scored users have."""
+
+    item_ids: pa.Array  # lists number them on from `Histories.item_span`
+
+
+class ExternalLists(NamedTuple):
+    lists: np.ndarray  # [request, k] as a `Ranker` gives them, but a skipped rank is -1 too
+    others: OtherItems
+    by_user: bool
+    requests_without_list: int
+
+
+def as_lists(entries: Entries, scored: EvalSet, k: int, exclude_seen: bool) -> ExternalLists:
+    owner = scored.user if entries.by_user else np.arange(len(scored.ends))
+    first = np.searchsorted(entries.owner, owner)
+    length = np.searchsorted(entries.owner, owner, side="right") - first
+    # A list loses its seen items, so that many more of its entries can reach the top.
+    reach = k + scored.histories.log.history_length[scored.ends] if exclude_seen else k
+    request, entry = spread(first, np.minimum(length, reach))
+    numbers, others = _numbered(entries.item_ids, scored)
+    item, slot = numbers[entry], entries.slot[entry]
+    is_kept = np.ones(len(item), dtype=bool)
+    if exclude_seen:
+        is_kept = ~scored.is_seen(request, item)
+        removed_before = np.cumsum(~is_kept) - ~is_kept
+        slot = slot - (removed_before - removed_before[run_starts(run_heads(request))])
+    is_kept &= slot < k
+    lists = np.full((len(scored.ends), k), -1, dtype=np.int32)
+    lists[request[is_kept], slot[is_kept]] = item[is_kept]
+    return ExternalLists(lists, others, entries.by_user, int(np.count_nonzero(length == 0)))
+
+
+def _numbered(item_ids: pa.Array, scored: EvalSet) -> tuple[np.ndarray, OtherItems]:
+    """As `Histories.item` numbers them: by the first place of each in these two lists of IDs."""
+    histories = scored.histories
+    names = histories.item_index.item_ids, histories.log.item_ids
+    known = pa.concat_arrays([ids.cast(item_ids.type) for ids in names])
+    others = item_ids.filter(pc.invert(pc.is_in(item_ids, value_set=known))).unique()
+    numbers = pc.index_in(item_ids, value_set=pa.concat_arrays([known, others]))
+    return numbers.to_numpy(), OtherItems(others)
+
+
+def doubts(external: ExternalLists, scored: EvalSet, past: Log) -> Iterator[str]:
+    """Warnings of lists that are missing, that name unknown items, or that look ahead."""
+    lists, histories = external.lists, scored.histories
+    if missing := external.requests_without_list:
+        yield f"{missing:,} of the {len(lists):,} requests have no list, and count as misses"
+    others = external.others.item_ids
+    is_unknown = ~pc.is_in(others, value_set=past.item_ids.cast(others.type)).to_numpy(False)
+    listed_others = lists[lists >= histories.item_span] - histories.item_span
+    if len(unknown := listed_others[is_unknown[listed_others]]):
+        yield (
+            f"{len(unknown):,} of the {np.count_nonzero(lists >= 0):,} listed items are in neither "
+            f"the training rows nor the histories, such as {others[unknown[0]].as_py()[:40]!r}. "
+            f"They take up their slots. The log's IDs look like {past.item_ids[0].as_py()[:40]!r}"
+        )
+
+    is_hit, is_unknowable = scored.ranks_in(lists) > 0, scored.target_items_in(past) < 0
+    if not external.by_user:  # a request's own history can bring it an item of no training row
+        is_unknowable &= scored.is_new
+    if len(early := scored.rows[is_hit & is_unknowable]):
+        example = histories.item_ids(histories.item[early[:1]])[0].as_py()[:40]
+        sources = "the training rows" if external.by_user else "the training rows or the history"
+        yield (
+            f"the lists seem to look ahead: {len(early):,} hits are on items that did not exist "
+            f"yet in {sources}, such as {example!r}. No other system can list those"
+        )
+    new_hits, chance = is_hit[scored.is_new], lists.shape[1] / len(histories.item_index)
+    limit = chance + SUSPECT_RECALL * (1 - chance)
+    if len(new_hits) >= MIN_NEW_TARGETS and new_hits.mean() > limit:
+        yield (
+            f"the lists seem to look ahead: they hold {new_hits.mean():.0%} of the targets that "
+            "were new to their user. A request may read only rows strictly before its own time"
+        )

@@ -1,0 +1,1 @@
+"""Seeds side by side: how many at once, and their processes."""

@@ -1,0 +1,1 @@
+"""What a run writes into the experiment's folder: its manifest, and its records."""
