@@ -116,8 +116,8 @@ def test_a_list_for_each_user_answers_all_their_requests(trained):
     assert notes_of("lists")["by_user"] == 1
 
 
-def answers(asked):
-    tested = TESTED.assign(time=pd.to_datetime(TESTED["time"], unit="s", utc=True))
+def answers(asked, log=LOG):
+    tested = log.assign(time=pd.to_datetime(log["time"], unit="s", utc=True))
     lists = asked.astype({"time": tested["time"].dtype}).merge(tested, on=["user", "time"])
     return lists.assign(rank=lists.groupby("request").cumcount() + 1)
 
@@ -134,7 +134,8 @@ def test_a_request_without_a_list_is_a_miss_and_is_counted(shop):
 
 
 def test_lists_that_hold_their_answers_are_warned_of(shop):
-    assert "they hold 100% of the targets that were new" in score(answers(requests())).err
+    write_shop(rows=(log := shop_rows(visits=6, users=80)))
+    assert "they hold 100% of the targets that were new" in score(answers(requests(), log)).err
 
 
 def test_a_hit_on_an_item_that_did_not_exist_yet_is_warned_of(shop):

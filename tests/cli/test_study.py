@@ -38,8 +38,9 @@ def test_timings_count_the_requests_that_the_spec_asks_for(trained):
     rows = table("results/shop/timings.csv").groupby("stage")["requests"].max()
     facts = klmopd("check shop.yaml").facts
     assert rows.pop("read") == int(facts["rows kept"])
-    assert rows.pop("evaluate") >= int(facts["requests"])
-    trained_on = {"tokenize": 3 * 32, "pretrain": 3 * 24, "teacher": 2 * 16, "distill": 2 * 12}
+    assert rows.pop("evaluate") == rows.pop("baseline") >= int(facts["requests"])
+    # The most under `distill` is `joint-sft`'s: the rows of two teachers and an arm, in 8 steps.
+    trained_on = {"tokenize": 3 * 32, "pretrain": 3 * 24, "teacher": 2 * 16, "distill": 8 * 12}
     assert dict(rows) == trained_on | {"calibrate": 32}
 
 
