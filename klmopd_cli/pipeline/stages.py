@@ -186,10 +186,8 @@ class Stages:
             return [(each._asdict(), {"requests": len(scored.ends)}) for each in found]
 
         inputs = [self._basis, self.dataset.facts["digest"], vars(options), chosen]
-        stages = {
-            name: self._stage("evaluate", [inputs, model.digest], f"scoring {name}")
-            for name, model in models.items()
-        }
+        digests = {name: model.digest for name, model in models.items()}
+        stages = {n: self._stage("evaluate", [inputs, digests[n]], f"scoring {n}") for n in models}
         return self._together(stages, compute)
 
     def final_kl(self, students: Models, teachers: Models) -> Models:
