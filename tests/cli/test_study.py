@@ -38,8 +38,9 @@ def test_timings_count_the_requests_that_the_spec_asks_for(trained):
     rows = table("results/shop/timings.csv").groupby("stage")["requests"].max()
     facts = klmopd("check shop.yaml").facts
     assert rows.pop("read") == int(facts["rows kept"])
-    assert rows.pop("evaluate") >= int(facts["requests"])
-    trained_on = {"tokenize": 3 * 32, "pretrain": 3 * 24, "teacher": 2 * 16, "distill": 2 * 12}
+    assert rows.pop("evaluate") == rows.pop("baseline") >= int(facts["requests"])
+    # The most under `distill` is `joint-sft`'s: the rows of two teachers and an arm, in 8 steps.
+    trained_on = {"tokenize": 3 * 32, "pretrain": 3 * 24, "teacher": 2 * 16, "distill": 8 * 12}
     assert dict(rows) == trained_on | {"calibrate": 32}
 
 
@@ -67,7 +68,7 @@ def test_ablate_after_calibrate_repeats_nothing_and_again_does_nothing(shop):
     rows = klmopd("ablate shop.yaml").rows
     assert set(rows["arm"]) == MAIN | REFERENCE_SYSTEMS
     new = {name.rpartition("-")[0] for name, _ in stored().items() - calibrated.items()}
-    assert new == {"distill", "evaluate", "final-kl"}
+    assert new == {"distill", "evaluate", "final-kl", "baseline"}
     before = stored(), contents("results/shop")
     assert klmopd("ablate shop.yaml").rows.equals(rows)
     assert (stored(), contents("results/shop")) == before
@@ -163,7 +164,12 @@ BAD_INPUT = {
     "train shop.yaml --set 'name=[bold]x'": "name",
     "train shop.yaml --set name==1+1": "cannot name an experiment",
     "train shop.yaml --arm kl-mpod": "Did you mean kl-mopd?",
-    "train shop.yaml --arm popular": "reference row",
+    "train shop.yaml --arm popular": "give --baseline popular",
+    "train shop.yaml --arm initial": "reference system",
+    "ablate shop.yaml --baseline populer": "Did you mean popular?",
+    "train shop.yaml --final --baseline all": "scores nothing",
+    "train shop.yaml --set name=shop --set evaluation.exclude_seen=maybe": "auto, true or false",
+    "train shop.yaml --set name=shop --set arms.joint-sft.gamma=2": "would have no effect",
     "train shop.yaml --arm absent.py:loss": "there is no file",
     "train shop.yaml --device cuda:99": "needs CUDA GPU 99",
     "train shop.yaml --device tpu": "is not one of",
