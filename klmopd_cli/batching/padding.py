@@ -42,23 +42,22 @@ def zeros_to(tensor: Tensor, size: int) -> Tensor:
 def pad_for_training(batches: Sequence[Batch]) -> list[Batch]:
     """The micro-batches of a step, all with as many sequences and candidates."""
     sequences = bucket(max(len(batch.item) for batch in batches))
-    candidates = _candidate_count(batches)
+    candidates = power_of_two(_most_candidates(batches))  # coarser, as a candidate costs far less
     return [_pad_sequences(_pad_candidates(batch, candidates), sequences) for batch in batches]
 
 
 def pad_for_search(batch: Batch) -> Batch:
     """Results past the real targets mean nothing."""
-    batch = _pad_candidates(batch, _candidate_count([batch]))
+    batch = _pad_candidates(batch, bucket(_most_candidates([batch])))
     if batch.targets is None:
         return batch
     size = power_of_two(len(batch.targets.item))
     return batch._replace(targets=Targets(*(repeat_to(column, size) for column in batch.targets)))
 
 
-def _candidate_count(batches: Sequence[Batch]) -> int:
-    # Coarser than `bucket`, as a candidate costs far less than a sequence.
+def _most_candidates(batches: Sequence[Batch]) -> int:
     counts = [len(batch.candidates.item) for batch in batches if batch.candidates]
-    return power_of_two(max(counts, default=0))
+    return max(counts, default=0)
 
 
 def _pad_candidates(batch: Batch, size: int) -> Batch:

@@ -1,5 +1,6 @@
 """`klmopd report`."""
 
+from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -67,6 +68,10 @@ def report(
         str | None,
         typer.Option(metavar="ARM", help="Exit with 3 unless ARM gains, and no baseline beats it."),
     ] = None,
+    examples: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=1, max=100, help="Show the lists of N users' requests."),
+    ] = None,
     quiet: Annotated[bool, typer.Option("--quiet", help="Print only errors on stderr.")] = False,
     experiment: Annotated[list[str] | None, _filter("experiment")] = None,
     arm: Annotated[list[str] | None, _filter("arm")] = None,
@@ -85,6 +90,8 @@ def report(
     given = {"experiment": experiment, "arm": arm, "objective": objective, "metric": metric, "k": k}
     experiments = read_paths(paths) if paths else read_results(out)
     views = select(experiments, baseline, {key: list(v or ()) for key, v in given.items()})
+    if examples:
+        views = [_with_examples(view, examples) for view in views]
     # Taken from the experiments, since a filter must not hide one in which the arm fails.
     required = [
         check_better(each, require_better, baseline)
@@ -107,6 +114,15 @@ def report(
         say("\n".join(messages))
     if not all(better for better, _ in required):
         raise typer.Exit(NOT_BETTER)
+
+
+def _with_examples(view: "View", count: int) -> "View":
+    from klmopd_cli.pipeline.examples import example_lists
+
+    folder = view.experiment.metadata.folder
+    if folder is None:
+        raise InputError("--examples needs the experiment's folder, not only its metrics file.")
+    return replace(view, examples=example_lists(folder, count))
 
 
 def _show(views: "list[View]", format: ReportFormat, paper: bool, quiet: bool) -> None:

@@ -230,3 +230,11 @@ def test_train_gives_the_warnings_that_check_gives(shop):
     warnings = klmopd("check shop.yaml --quiet").err
     assert "left out" in warnings
     assert klmopd("train shop.yaml --quiet").err == warnings
+
+
+def test_example_lists_name_users_only_when_they_are_asked_for(trained):
+    plain, asked = (klmopd(f"report --format markdown {more}").out for more in ("", "--examples 2"))
+    assert not re.search(r"\bu\d+\b", plain)
+    assert len(re.findall(r"^\| *targets ", asked, re.M)) == 2 and re.search(r"\bu\d+\b", asked)
+    rows = Path("results/shop/metrics.csv").read_text()
+    assert "needs the experiment's folder" in klmopd("report - --examples 2", rows, code=2).err

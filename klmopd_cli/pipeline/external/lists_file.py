@@ -15,7 +15,7 @@ from klmopd_cli.evaluation.eval_set import EvalSet
 from klmopd_cli.ingest.files import find_files
 from klmopd_cli.ingest.formats import open_table
 from klmopd_cli.ingest.tables import Column, Table, choices, matching_columns
-from klmopd_cli.ingest.values import as_ids, as_text, by_distinct, mask, parse_numbers
+from klmopd_cli.ingest.values import as_ids, as_text, by_distinct, parse_numbers
 from klmopd_cli.spec.data import Source
 
 logger = logging.getLogger(__name__)
@@ -83,7 +83,7 @@ def _batches(
     user_ids = scored.histories.log.user_ids
     for batch in table.batches([table.index(name, "lists") for name in names]):
         items = as_ids(batch[0])
-        filled = mask(pc.not_equal(items, ""))
+        filled = np.asarray(pc.not_equal(items, ""))
         if not filled.any():
             continue
         columns = {
@@ -92,7 +92,9 @@ def _batches(
         }
         if by_user:
             users = as_ids(columns["user"])
-            columns["user"].refuse(mask(pc.equal(users, "")), "the user is missing. Correct it")
+            columns["user"].refuse(
+                np.asarray(pc.equal(users, "")), "the user is missing. Correct it"
+            )
             owner = pc.index_in(users, value_set=user_ids.cast(users.type)).fill_null(-1).to_numpy()
         else:
             owner = _requests(columns, scored, table.separator)
@@ -108,7 +110,7 @@ def _requests(columns: dict[str, Column], scored: EvalSet, separator: str) -> np
         given = as_ids(columns["user"])
         actual = scored.histories.log.user_ids.take(scored.user[request]).cast(given.type)
         problem = f"{{}} is not the user of that request. {REMAKE}"
-        columns["user"].refuse(mask(pc.not_equal(given, actual)), problem)
+        columns["user"].refuse(np.asarray(pc.not_equal(given, actual)), problem)
     return request
 
 
