@@ -6,10 +6,9 @@ import numpy as np
 import pyarrow.compute as pc
 
 from klmopd_cli.baselines.fitting import TrainingRows
-from klmopd_cli.data.ragged import rank_in_run, run_heads, spread, stable_order
+from klmopd_cli.baselines.requests import chunks, lists_of
+from klmopd_cli.data.ragged import run_heads, spread, stable_order
 from klmopd_cli.features.histories import Histories
-
-CHUNK_ROWS = 2_000_000  # of histories and lists together, to bound the memory
 
 
 class FromHistory:
@@ -29,10 +28,9 @@ class FromHistory:
             return np.tile(top, (len(ends), 1))
         in_past = pc.index_in(histories.log.item_ids, value_set=self._item_ids)
         counts = np.append(self._counts, 0)[in_past.fill_null(-1).to_numpy()]
-        sizes = ends - histories.user_start(ends - 1) + k
-        chunks = np.split(ends, np.flatnonzero(run_heads(np.cumsum(sizes) // CHUNK_ROWS))[1:])
+        pieces = chunks(histories, ends, k)
         return np.concatenate(
-            [self._lists(histories, chunk, k, exclude_seen, counts) for chunk in chunks]
+            [self._lists(histories, chunk, k, exclude_seen, counts) for chunk in pieces]
         )
 
     def _lists(
@@ -59,7 +57,4 @@ class FromHistory:
             request, item = request[:0], item[:0]
         request = np.concatenate([request, filler_request[is_new]])
         order = stable_order(request)
-        request, item = request[order], np.concatenate([item, filler[is_new]])[order]
-        rank, lists = rank_in_run(request), np.full((len(ends), k), -1)
-        lists[request[rank < k], rank[rank < k]] = item[rank < k]
-        return lists
+        return lists_of(request[order], np.concatenate([item, filler[is_new]])[order], len(ends), k)

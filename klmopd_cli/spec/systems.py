@@ -47,6 +47,10 @@ SYSTEMS = {
     "popular": System(Kind.BASELINE, True),
     "recent": System(Kind.BASELINE, True),
     "frequent": System(Kind.BASELINE, True),
+    "item-knn": System(Kind.BASELINE, True),
+    "reranker": System(Kind.BASELINE, True),
+    "als": System(Kind.BASELINE),
+    "sasrec": System(Kind.BASELINE, seeded=True),
 }
 
 

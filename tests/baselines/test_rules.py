@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from klmopd_cli.baselines import history
+from klmopd_cli.baselines import requests
 from klmopd_cli.baselines.fitting import TrainingRows, fit_baseline
 from klmopd_cli.data.split import Split, split_log
 from klmopd_cli.evaluation.eval_set import EvalSet
@@ -64,7 +64,7 @@ def test_each_rule_ranks_as_its_written_out_list_does(rows, min_count, k, exclud
 
 
 def test_ranks_are_the_same_when_the_requests_come_in_chunks(monkeypatch):
-    monkeypatch.setattr(history, "CHUNK_ROWS", 20)
+    monkeypatch.setattr(requests, "CHUNK_ENTRIES", 20)
     shop = tiny.shop()
     found = rank_by_rule(shop.split, "frequent")
     assert found.tolist() == list(plain_ranks(tiny.ROWS, "frequent", tiny.TEST))
