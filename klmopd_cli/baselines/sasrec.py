@@ -19,8 +19,8 @@ from klmopd_cli.engine.threads import one_core_per_task
 from klmopd_cli.features.histories import Histories
 
 WIDTH, LAYERS, HEADS, LENGTH = 64, 2, 2, 50  # the sizes usual in the literature
-DROPOUT = 0.3
-LEARNING_RATE, FINE_TUNING_RATE = 3e-3, 1e-3  # high, so that few epochs are needed
+DROPOUT, WEIGHT_DECAY = 0.2, 0.15  # on held-out rows, this did better than more dropout alone
+LEARNING_RATE, FINE_TUNING_RATE = 6e-3, 1e-3  # high, so that few epochs are needed
 BATCH_ROWS = 1_024  # targets in one step
 NEGATIVES = 1_024  # drawn for each batch; a catalogue no larger gets the full softmax
 MAX_ROWS = 1_000_000  # in one epoch; past this, a sample of their users
@@ -81,7 +81,7 @@ class Trainer:
             classes = np.union1d(answer[batch], negatives)
             states = self.model(self._tokens(past, starts, ends))[sequence, position]
             vectors = self.model.items(torch.from_numpy(classes))
-            logits = functional.linear(self.model.dropout(states), vectors, -log_chance[classes])
+            logits = functional.linear(states, vectors, -log_chance[classes])
             wanted = torch.from_numpy(np.searchsorted(classes, answer[batch]))
             losses = functional.cross_entropy(logits, wanted, reduction="none")
             self.optimiser.zero_grad()
@@ -136,7 +136,9 @@ def fit(rows: TrainingRows) -> ByDotProduct:
     with one_core_per_task(1), torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(rows.seed)
         model = SasRec(len(vocabulary))
-        optimiser = torch.optim.Adam(model.parameters(), LEARNING_RATE, fused=True)
+        optimiser = torch.optim.AdamW(
+            model.parameters(), LEARNING_RATE, weight_decay=WEIGHT_DECAY, fused=True
+        )
         trainer = Trainer(rows, vocabulary, model, optimiser, random_stream(rows.seed, "sasrec", 0))
         qualities, best = [], model.state_dict()
         for epoch in range(MAX_EPOCHS):
