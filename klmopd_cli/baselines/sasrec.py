@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 from klmopd_cli.baselines.fitting import TrainingRows
 from klmopd_cli.baselines.requests import joint_weight, of_some_users
@@ -19,7 +21,7 @@ from klmopd_cli.engine.threads import one_core_per_task
 from klmopd_cli.features.histories import Histories
 
 WIDTH, LAYERS, HEADS, LENGTH = 64, 2, 2, 50  # the sizes usual in the literature
-DROPOUT, WEIGHT_DECAY = 0.2, 0.15  # on held-out rows, this did better than more dropout alone
+DROPOUT, WEIGHT_DECAY = 0.2, 0.4  # on held-out rows, this did better than more dropout alone
 LEARNING_RATE, FINE_TUNING_RATE = 6e-3, 1e-3  # high, so that few epochs are needed
 BATCH_ROWS = 1_024  # targets in one step
 NEGATIVES = 1_024  # drawn for each batch; a catalogue no larger gets the full softmax
@@ -88,8 +90,8 @@ class Trainer:
             (losses @ torch.from_numpy(weight[batch]).float() / BATCH_ROWS).backward()
             self.optimiser.step()
 
-    def ranker(self) -> ByDotProduct:
-        model = deepcopy(self.model).eval().requires_grad_(False)
+    def ranker(self, trained: nn.Module) -> ByDotProduct:
+        model = cast(SasRec, deepcopy(trained)).eval().requires_grad_(False)
 
         def encode(histories: Histories, ends: np.ndarray) -> np.ndarray:
             vectors = []
@@ -140,17 +142,23 @@ def fit(rows: TrainingRows) -> ByDotProduct:
             model.parameters(), LEARNING_RATE, weight_decay=WEIGHT_DECAY, fused=True
         )
         trainer = Trainer(rows, vocabulary, model, optimiser, random_stream(rows.seed, "sasrec", 0))
+        # A moving average over about one epoch takes out the noise of the high learning rate.
+        steps = max(min(len(is_earlier), MAX_ROWS) / BATCH_ROWS, 1)
+        average = AveragedModel(model, multi_avg_fn=get_ema_multi_avg_fn(1 - 1 / steps))
+        optimiser.register_step_post_hook(lambda *_: average.update_parameters(model))
         qualities, best = [], model.state_dict()
         for epoch in range(MAX_EPOCHS):
             trainer.epoch(is_earlier)
-            qualities.append(sample.quality(trainer.ranker(), rows))
+            qualities.append(sample.quality(trainer.ranker(average.module), rows))
             if np.argmax(qualities) == epoch:
-                best = deepcopy(model.state_dict())
+                best = deepcopy(average.module.state_dict())
             elif epoch - np.argmax(qualities) >= PATIENCE:
                 break
         model.load_state_dict(best)
+        average.module.load_state_dict(best)
         # The held-out rows are the newest, so it must see them too. It ends where the arms do.
         trainer.epoch(np.ones_like(is_earlier))
+        model.load_state_dict(average.module.state_dict())
         optimiser.param_groups[0]["lr"] = FINE_TUNING_RATE
         trainer.epoch(rows.role == Role.FINE_TUNING)
-        return trainer.ranker()
+        return trainer.ranker(model)
