@@ -6,6 +6,7 @@ in shares of the log's rows, which suits a log of nine days as well as one of a 
 """
 
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Self
 
 import numpy as np
@@ -109,6 +110,7 @@ def measure_items(past: Histories, with_neighbours: bool) -> ItemStatistics:
     return ItemStatistics(cuts, rates, features, trending, link_row, *rest)
 
 
+@cache
 def item_feature_count(objectives: int) -> int:
     no_rates, no_totals = np.zeros((2, 0, 1))
     rates = np.tile(no_rates, len(HALF_LIVES) + objectives)

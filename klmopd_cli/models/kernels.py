@@ -72,7 +72,7 @@ def dropout(values: Tensor, rate: float) -> Tensor:
 def attention(
     queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor, scale: float, rate: float = 0.0
 ) -> Tensor:
-    """Dataset are `[batch, head, position, size]`, and the result `[batch, query, head * size]`."""
+    """Inputs are `[batch, head, position, size]`, and the result `[batch, query, head * size]`."""
     count, key_count = queries.shape[2], keys.shape[2]
     suits_fused = len(queries) * count < FEW_QUERIES or count == key_count >= FEW_KEYS
     # The CPU's fused kernel takes neither dropout nor a bias with a gradient.
