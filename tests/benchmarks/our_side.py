@@ -112,7 +112,7 @@ class Ours:
         models = measured("pretrain", lambda: {"initial": stages.pretrain()})
         shared = stages.calibrate(models["initial"], stages.train_teachers(models["initial"]))
         measured("distill", lambda: stages.distill(shared, MAIN_ARMS, {}))
-        measured("evaluate", lambda: stages.evaluate(models, self.dataset.eval_set))
+        measured("evaluate", lambda: stages.evaluate(models))
         return costs
 
     def rates(self, seconds):
