@@ -1,0 +1,23 @@
+"""What is known of items apart from their rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+ALWAYS = np.iinfo(np.int64).min  # the `available_from` of an item that has no such time
+
+
+@dataclass(frozen=True)
+class ItemTable:
+    """Items are in the order of their IDs as text, whatever the order of the file."""
+
+    item_ids: pa.Array  # [item] text, distinct
+    text: pa.Array  # [item] the text columns joined by a space; empty if it has none
+    category_offsets: np.ndarray  # [item + 1] int64: item i has those from offsets[i] to the next
+    categories: np.ndarray  # [entry] uint64, a hash of the column's name and the value
+    numbers: np.ndarray  # [item, column] float64; NaN where a cell is empty
+    available_from: np.ndarray  # [item] int64, microseconds since 1970 in UTC
+
+    def __len__(self) -> int:
+        return len(self.item_ids)
