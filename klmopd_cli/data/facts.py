@@ -5,15 +5,12 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from klmopd_cli.data.split import Role, Split
+from klmopd_cli.data.times import time_text
 from klmopd_cli.spec.experiment import Spec
 from klmopd_cli.text import printable
 
 Fact = tuple[str, str | int | float]
 LARGEST_ROWS = 10
-
-
-def time_text(time: int) -> str:
-    return str(np.datetime64(int(time) // 1_000_000, "s")).replace("T", " ")
 
 
 def largest_share(weight: np.ndarray) -> float:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 
@@ -24,7 +24,8 @@ class Log:
     """Rows in one canonical order: by user, time, item, event, then weights.
 
     Users, items and events are numbered in the order of their IDs as text, so neither the
-    numbers nor the row order depend on the order of the file.
+    numbers nor the row order depend on the order of the file. The items of a log without times
+    are in the order of a hash of their IDs instead.
     """
 
     user_ids: pa.Array  # [user] text
@@ -87,6 +88,13 @@ class Log:
         users, items = self.user_ids.filter(has_user), self.item_ids.filter(has_item)
         names = tuple(self.event_names[index] for index in np.flatnonzero(has_event))
         return Log(users, items, names, offsets, item, time, event, weight)
+
+    def timed_by_position(self) -> "Log":
+        """For a log without times: each user's rows a second apart, from 0.
+
+        Counted from the end, a time would tell how near the held-out rows are.
+        """
+        return replace(self, time=self.history_length.astype(np.int64) * 1_000_000)
 
     def digest(self) -> str:
         """A hash of the content: equal for equal logs, whatever files they came from."""

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from klmopd_cli.data.facts import LARGEST_ROWS, largest_share, time_text
+from klmopd_cli.data.facts import LARGEST_ROWS, largest_share
 from klmopd_cli.data.split import Role, Split
+from klmopd_cli.data.times import time_text
 from klmopd_cli.spec.experiment import Spec
 from klmopd_cli.text import printable
 

@@ -19,6 +19,7 @@ from klmopd_cli.spec.data import Source
 
 ITEM = r"item|sku|asin|(item|sku|product|stock|article|movie|video|track|book|i)(id|code|no)"
 ROW_NUMBER = r"|id|unnamed:\d+(\.\d+)?|index|(index)?level0"  # as pandas, R and SQL name it
+TOKENS = r"(\s*<[A-Za-z]+_\d+>[\s,]*)+"  # a semantic ID, as language models spell it
 TITLE_SIGNS = r"\s", r"^\D*$"  # unlike most IDs, a title has a space, or has no digit
 MAX_HEADING_LINES = 5  # further down, `sku` or `id` is an item's name
 

@@ -13,13 +13,15 @@ import pyarrow.compute as pc
 
 from klmopd_cli.data.log import Log
 from klmopd_cli.data.simulator import simulate
+from klmopd_cli.data.times import microseconds
 from klmopd_cli.errors import InputError
-from klmopd_cli.ingest.ordering import ordered_log
+from klmopd_cli.ingest.ordering import as_sequences, ordered_log
 from klmopd_cli.ingest.parts import find_parts, open_part
 from klmopd_cli.ingest.records import open_frame
 from klmopd_cli.ingest.scanning import Chunk, Scan, kept_cells
+from klmopd_cli.ingest.sequences import item_rows, open_sequences
 from klmopd_cli.ingest.tables import Column, Table, choices, matching_columns
-from klmopd_cli.ingest.times import UNREADABLE, compact_times, microseconds, read_times
+from klmopd_cli.ingest.times import UNREADABLE, compact_times, read_times
 from klmopd_cli.ingest.values import as_text, by_distinct, is_numeric, parse_numbers
 from klmopd_cli.spec.data import Columns, DataSpec, Objective, Source
 from klmopd_cli.spec.presets import PRESETS
@@ -46,9 +48,12 @@ def read_log(
     scan = Scan(data, objectives, users)
     if data.simulate:
         scan.add(open_frame(simulate(data.simulate), data.label, SIMULATED), SIMULATED)
-    for source, files in [(s, find_parts(s.path, [s])) for s in data.sources if s.path]:
-        for place, file in files.items():
-            scan.add(open_part(file, place, source), source)
+    elif data.path and not data.has_times:
+        scan.add(open_sequences(data.path, data.sources[0]), data.sources[0])
+    else:
+        for source, files in [(s, find_parts(s.path, [s])) for s in data.sources if s.path]:
+            for place, file in files.items():
+                scan.add(open_part(file, place, source), source)
     if scan.events:
         _refuse_absent_events(scan, data.label)
     return _assembled(scan, data.label)
@@ -72,13 +77,17 @@ def read_histories(
     opened: Iterable[list[Table]]  # each file, as each of the spec's sources would see it
     if isinstance(source, str | os.PathLike):
         place = "standard input" if source == "-" else os.fspath(source)
-        files = find_parts(Path(source), forms).items()
-        opened = ([open_part(file, name, form) for form in forms] for name, file in files)
+        if data.has_times:
+            files = find_parts(Path(source), forms).items()
+            opened = ([open_part(file, name, form) for form in forms] for name, file in files)
+        else:
+            opened = [[open_sequences(Path(source), forms[0])]]
     elif not hasattr(source, "columns") or not hasattr(source, "items"):
         raise InputError(f"give histories as a path or a pandas DataFrame, not {type(source)}")
     else:
         place = "the DataFrame"
-        opened = [[open_frame(source, place, form) for form in forms]]
+        tables = [open_frame(source, place, form) for form in forms]
+        opened = [tables if data.has_times else [item_rows(tables[0], forms[0])]]
     for tables in opened:
         index = _matching_form(tables, forms, objectives) if len(forms) > 1 else 0
         scan.add(tables[index], forms[index])
@@ -141,7 +150,8 @@ def _assembled(scan: Scan, place: str) -> tuple[Log, dict[str, int]]:
             f"every row of {place} is left out ({reasons})" if reasons else f"{place} has no rows"
         )
     columns = {key: each[:done] for key, each in columns.items()}
-    return ordered_log(users, items, columns, list(scan.events)), left_out
+    log = ordered_log(users, items, columns, list(scan.events))
+    return log if scan.data.has_times else as_sequences(log), left_out
 
 
 def _usable(scan: Scan, chunk: Chunk, time: np.ndarray, weight: np.ndarray) -> np.ndarray:

@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +11,7 @@ import pyarrow.compute as pc
 
 from klmopd_cli.data.log import BLOCK_ROWS, Log, user_blocks
 from klmopd_cli.data.ragged import run_heads, run_starts, stable_order
-from klmopd_cli.ingest.values import dictionary_of
+from klmopd_cli.ingest.values import dictionary_of, hashed
 
 DENSE_DIGITS = 8  # such IDs can index an array, which halves the time that hashing them takes
 
@@ -88,6 +89,19 @@ def ordered_log(
 
     _each(sort_block, user_blocks(offsets), size)
     return log
+
+
+def as_sequences(log: Log) -> Log:
+    """Timed by position, and with its items in the order of a hash of their IDs.
+
+    Papers' files number items as they first appear, so an ID's value hints at the target, and
+    must break no tie. No two rows of a user share a time, so the rows' order stays canonical.
+    """
+    if not len(log):
+        return log
+    order = np.argsort(hashed(log.item_ids), kind="stable")
+    item = np.argsort(order).astype(np.int32)[log.item]
+    return replace(log, item_ids=log.item_ids.take(order), item=item).timed_by_position()
 
 
 def _sorted_by(keys: list[np.ndarray]) -> np.ndarray:

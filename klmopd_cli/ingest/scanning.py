@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from klmopd_cli.errors import InputError
 from klmopd_cli.ingest.tables import Column, Table, matching_columns
 from klmopd_cli.ingest.times import compact_times
-from klmopd_cli.ingest.values import as_ids, as_text, dictionary_of, is_numeric
+from klmopd_cli.ingest.values import as_ids, as_text, hashed, is_numeric
 from klmopd_cli.spec.data import DataSpec, Objective, Source, event_name
 
 MAX_ROWS = 1_000_000_000
@@ -101,8 +101,8 @@ class Scan:
             has_time_name = np.asarray(pc.ends_with(as_text(time), time.name))
             self.drop(keep, is_header & has_time_name, "repeated header")
         self.drop(keep, no_user, "no user")
-        if self.data.sample_users < 1:
-            self.drop(keep, _hashed(user) >= self.data.sample_users, "user not in the sample")
+        if self.data.sample_users < 1:  # by hash, so a larger sample holds every smaller one
+            self.drop(keep, hashed(user) >= self.data.sample_users, "user not in the sample")
         if self.users is not None:
             self.users.append(kept_cells(user, keep).unique())
         self.drop(keep, no_item, "no item")
@@ -151,11 +151,3 @@ def kept_cells(cells: pa.Array, keep: np.ndarray) -> pa.Array:
 
 def _is_among(cells: pa.Array, *texts: str) -> np.ndarray:
     return np.any([np.asarray(pc.equal(cells, pa.scalar(t, pa.string()))) for t in texts], axis=0)
-
-
-def _hashed(users: pa.Array) -> np.ndarray:
-    """A number in [0, 1) from each ID alone, so a larger sample holds every smaller one."""
-    from pandas.util import hash_array
-
-    ids, (index,) = dictionary_of([users])
-    return (hash_array(np.asarray(ids), categorize=False) / 2.0**64)[index]

@@ -4,7 +4,6 @@ import re
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,6 @@ from klmopd_cli.ingest.values import as_text, by_distinct, is_numeric
 from klmopd_cli.spec.data import TIME_UNITS
 
 UNREADABLE = np.iinfo(np.int64).min
-EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 EARLIEST, LATEST = -62_135_596_800e6, 253_402_300_800e6  # the years 1 to 9999
 NUMBER = r"-?\d+(\.\d+)?(e\+?\d+)?|\d\.\d{9,}E\+?\d+"  # a spreadsheet's 1.51E+09 has lost digits
 SHORT_DATE = r"^(\d{1,2})[./-] ?(\d{1,2})[./-] ?(\d{4}|\d{2})\b,?"
@@ -30,10 +28,6 @@ DIGIT_DATES = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"
 SAMPLE_CELLS = 100  # of each chunk, to tell whether a column's numbers are dates or Unix times
 SPREADSHEET_EPOCH = 25_569.0  # a spreadsheet's day number for 1970-01-01
 ORDERS = {"day-first": r"\3-\2-\1", "month-first": r"\3-\1-\2", "year-first": r"\1-\2-\3"}
-
-
-def microseconds(moment: datetime) -> int:
-    return (moment - EPOCH) // timedelta(microseconds=1)
 
 
 def compact_times(column: Column, form: str | None) -> Column:

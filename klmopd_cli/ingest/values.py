@@ -75,6 +75,14 @@ def dictionary_of(chunks: Sequence[pa.Array]) -> tuple[pa.Array, list[np.ndarray
     return texts, [chunk.indices.to_numpy() for chunk in encoded]
 
 
+def hashed(ids: pa.Array) -> np.ndarray:
+    """A number in [0, 1) from each ID alone, the same in every run."""
+    from pandas.util import hash_array
+
+    distinct, (index,) = dictionary_of([ids])
+    return (hash_array(np.asarray(distinct), categorize=False) / 2.0**64)[index]
+
+
 def by_distinct(
     chunks: Sequence[pa.Array], parse: Callable[[pa.Array], np.ndarray]
 ) -> Iterator[np.ndarray]:

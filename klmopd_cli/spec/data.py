@@ -7,10 +7,17 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    TypeAdapter,
+    field_validator,
+    model_validator,
+)
 
 from klmopd_cli.spec.base import Section
-from klmopd_cli.spec.presets import PRESETS
+from klmopd_cli.spec.presets import LEAVE_ONE_OUT, PRESETS, SEQUENCES
 from klmopd_cli.text import printable
 
 TIME_UNITS = {"seconds": 1e6, "milliseconds": 1e3, "microseconds": 1.0, "nanoseconds": 1e-3}
@@ -38,7 +45,9 @@ def _with_zone(moment: datetime) -> datetime:
 Texts = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 Events = Annotated[Texts, AfterValidator(lambda names: tuple(sorted({*map(event_name, names)})))]
 Moment = Annotated[datetime, BeforeValidator(_with_dashes), AfterValidator(_with_zone)]
-Share = Annotated[float, Field(gt=0)]
+Share = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Shares, Dates = tuple[Share, Share, Share], tuple[Moment, Moment]
+MinCount = Annotated[int, Field(ge=1, le=10**9)]
 
 
 class Objective(Section):
@@ -115,8 +124,10 @@ class DataSpec(Source):
     end: Moment | None = None
     ignore_events: Events = ()
     sample_users: Annotated[float, Field(gt=0, le=1)] = 1.0
-    min_item_count: Annotated[int, Field(ge=1, le=10**9)] = 1
-    split: tuple[Share, Share, Share] = (70.0, 20.0, 10.0)
+    min_item_count: MinCount = 1
+    min_user_count: MinCount = 1
+    k_core: MinCount = 1
+    split: Shares | Dates | Literal["leave-one-out"] = (70.0, 20.0, 10.0)
 
     @model_validator(mode="before")
     @classmethod
@@ -132,10 +143,49 @@ class DataSpec(Source):
             keys = keys | {"columns": preset.get("columns", {}) | keys["columns"]}
         return preset | keys
 
+    @field_validator("split", mode="before")
+    @classmethod
+    def _one_kind_of_split(cls, split: Any) -> Any:
+        if isinstance(split, str) and re.sub(r"[\s_]", "-", split.lower()) == LEAVE_ONE_OUT:
+            return LEAVE_ONE_OUT
+        values = split if isinstance(split, list | tuple) else ()
+        if len(values) == 3:
+            shares = TypeAdapter(Shares).validate_python(values)
+            if round(sum(shares), 9) not in (1, 100):
+                raise ValueError("the three shares must add up to 100, as in [70, 20, 10]")
+            return shares
+        # Two shares, or two years, would be taken for Unix seconds.
+        if len(values) == 2 and not any(re.fullmatch(r"\d{,4}(\.\d*)?", str(v)) for v in values):
+            dates = TypeAdapter(Dates).validate_python(values)
+            if dates[0] >= dates[1]:
+                raise ValueError("the middle window's date must be before the test window's")
+            return dates
+        raise ValueError(
+            "give three shares, as in [70, 20, 10]; the dates on which the middle and the test "
+            f"window start, as in [2024-03-01, 2024-04-01]; or {LEAVE_ONE_OUT}"
+        )
+
+    @model_validator(mode="after")
+    def _without_times(self) -> Self:
+        if self.has_times:
+            return self
+        if not self.leaves_one_out:
+            raise ValueError(f"sequences have no times to split by; set split to {LEAVE_ONE_OUT}")
+        given = [key for key in ("start", "end", "files", "header", "nested") if getattr(self, key)]
+        given += ["time_format"] if self.time_format != "seconds" else []
+        if self.columns and (self.columns.event or self.columns.order):
+            given.append("columns.event" if self.columns.event else "columns.order")
+        if self.columns and self.columns.time != "position":
+            given.append("columns.time")
+        if given:
+            raise ValueError(
+                f"the sequences preset reads one file of users and items, so {given[0]} cannot go "
+                "with it. For a log with times, `klmopd init LOG` proposes a spec"
+            )
+        return self
+
     @model_validator(mode="after")
     def _complete(self) -> Self:
-        if round(sum(self.split), 9) not in (1, 100):
-            raise ValueError("the three shares of split must add up to 100, as in [70, 20, 10]")
         if self.start and self.end and self.start >= self.end:
             raise ValueError("start must be before end")
         if self.is_simulated:
@@ -168,6 +218,15 @@ class DataSpec(Source):
                 own["path"] = self.path / file.path
             sources.append(Source(**shared | own))
         return sources or [Source(**shared)]
+
+    @property
+    def has_times(self) -> bool:
+        """If not, a row's time is its position among its user's rows, in seconds."""
+        return self.preset != SEQUENCES
+
+    @property
+    def leaves_one_out(self) -> bool:
+        return self.split == LEAVE_ONE_OUT
 
     @property
     def is_simulated(self) -> bool:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+SEQUENCES, LEAVE_ONE_OUT = "sequences", "leave-one-out"
+
 
 def _columns(user: str, item: str, time: str, event: str | None = None) -> dict[str, str | None]:
     return {"user": user, "item": item, "time": time, "event": event}
@@ -70,6 +72,14 @@ PRESETS: dict[str, dict[str, Any]] = {
     "recbole": {
         "data": {"columns": _columns("user_id", "item_id", "timestamp")},
         "objectives": {"interaction": {}, "rating": {"weight": ["rating"]}},
+    },
+    SEQUENCES: {
+        "data": {
+            "columns": _columns("user", "item", "position"),  # as `ingest/sequences.py` gives them
+            "time_format": "seconds",
+            "split": LEAVE_ONE_OUT,
+        },
+        "objectives": {"next": {}},
     },
 }
 

@@ -65,7 +65,7 @@ REFUSALS = [
     (MINIMAL + "distill: {learning_rate: nan}", "distill.learning_rate"),
     (MINIMAL + "distill: {steps: true}", "distill.steps: should be a valid integer"),
     (MINIMAL + "distill: 5", "distill: should be a section"),
-    (DATA + "objectives: {a: {}}", "two or more"),
+    (DATA + "objectives: {}", "one or more"),
     (DATA + "objectives: {a: {}, Joint: {}}", "cannot name an objective"),
     (DATA + "objectives: {a: {}, A: {}}", "differ only in case"),
     (DATA, "objectives: missing"),

@@ -67,7 +67,7 @@ def has_layout_of(preset: str, sample: Sample) -> bool:
     """Whether the file has a preset's layout, and what that preset's objectives need."""
     data = DataSpec(preset=preset, path=Path("log"))
     objectives = PRESETS[preset]["objectives"].values()
-    if data.files or not data.columns:
+    if data.files or not data.columns or not data.has_times:
         return False
     names, roles = data.header or list(sample.columns), data.columns.model_dump(exclude_none=True)
     wanted = [*roles.values(), *(c for each in objectives for c in each.get("weight", ()))]

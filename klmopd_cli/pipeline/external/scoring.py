@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from klmopd_cli.data.facts import time_text
+from klmopd_cli.data.times import time_text
 from klmopd_cli.engine import threads
 from klmopd_cli.engine.devices import choose_device
 from klmopd_cli.errors import InputError
