@@ -14,7 +14,7 @@ logger = logging.getLogger(__name__)
 
 
 def requests(
-    to: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the three files.")],
+    to: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the files.")],
     spec: o.SpecArgument = None,
     overrides: o.Overrides = None,
     out: Annotated[str, typer.Option(hidden=True)] = "",  # so that scripts can pass it to all

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from klmopd_cli.data.facts import LARGEST_ROWS, largest_share
-from klmopd_cli.data.split import Role, Split
+from klmopd_cli.data.facts import LARGEST_ROWS, largest_share, unscored_users
+from klmopd_cli.data.split import HELD_OUT, Role, Split
 from klmopd_cli.data.times import time_text
 from klmopd_cli.spec.experiment import Spec
 from klmopd_cli.text import printable
@@ -20,6 +20,8 @@ USER_SHARE, USER_FACTOR = 0.05, 10  # of all rows, and times the mean user's row
 MIN_TEST_ROWS = 100  # fewer differ from the rest by chance
 SHIFT, SHIFT_FACTOR = 0.25, 3  # of an objective's share of the rows: as a difference, or a ratio
 STRAY_SPANS = 100  # how far a stray time lies from the middle window, in lengths of it
+STRAY_QUANTILES = (0.7, 0.9)  # under leave-one-out, these rows stand for the middle window
+TIED_SHARE = 0.1  # of the scored users: more make the figures unlike those of papers
 YEAR = 365 * 86_400e6
 
 
@@ -28,10 +30,11 @@ def log_warnings(split: Split, left_out: Mapping[str, int], spec: Spec) -> list[
     log = split.log
     tested = split.role == Role.TEST
     return [
-        *_left_out(len(log) + split.dropped_rows, left_out),
+        *_left_out(len(log) + split.dropped_rows + sum(split.left_out.values()), left_out),
         *_stray_spellings(log.event_names, spec),
         *_busy_user(split),
-        *_stray_times(split),
+        *(_stray_times(split) if spec.data.has_times else ()),
+        *(_held_out_rows(split, tested) if split.leaves_one_out and tested.any() else ()),
         *_few_rows(split, tested, list(spec.objectives)),
         *_unlike_test(split, tested, list(spec.objectives)),
     ]
@@ -72,6 +75,8 @@ def _busy_user(split: Split) -> Iterator[str]:
 
 def _stray_times(split: Split) -> Iterator[str]:
     time, (middle_start, test_start) = split.log.time, split.cuts
+    if split.leaves_one_out:
+        middle_start, test_start = np.quantile(time, STRAY_QUANTILES, method="lower").tolist()
     last = min(test_start, int(time.max()))
     reach = max(STRAY_SPANS * (last - middle_start), 10 * YEAR)
     for end, key in ((int(time.min()), "start"), (int(time.max()), "end")):
@@ -80,6 +85,22 @@ def _stray_times(split: Split) -> Iterator[str]:
                 f"the time {time_text(end)} lies far from the rest. If it is a placeholder, "
                 f"leave it out with data.{key}"
             )
+
+
+def _held_out_rows(split: Split, tested: np.ndarray) -> Iterator[str]:
+    users, unscored = len(split.log.user_ids), unscored_users(split)
+    if unscored > users / 2:
+        yield (
+            f"{unscored:,} of the {users:,} users are not scored: leave-one-out needs rows at "
+            f"{HELD_OUT + 1} different times of each. data.min_user_count leaves out short users"
+        )
+    tied = int(np.count_nonzero(np.bincount(split.log.user[tested]) > 1))
+    if tied > TIED_SHARE * (users - unscored):
+        yield (
+            f"{tied:,} of the {users - unscored:,} scored users end in several rows of one time, "
+            "which are all held out. To hold out one, as papers do, name a column that orders "
+            "them in data.columns.order"
+        )
 
 
 def _few_rows(split: Split, tested: np.ndarray, objectives: list[str]) -> Iterator[str]:
@@ -119,7 +140,9 @@ def _unlike_test(split: Split, tested: np.ndarray, objectives: list[str]) -> Ite
             changes.append(f"{name} has {now:.0%} of its rows, against {before:.0%} before")
     if (new := np.mean(~split.in_catalogue[log.item[tested]])) > 0.5:
         changes.append(f"{new:.0%} of its rows have items outside the catalogue")
-    if changes:
+    if changes and split.leaves_one_out:
+        yield f"the test window, each user's last row, is unlike the rest: {'; '.join(changes)}"
+    elif changes:
         yield (
             f"the test window, from {time_text(split.cuts[1])}, is unlike the rest of the log: "
             f"{'; '.join(changes)}. Its scores may not hold at other times; data.end moves it"

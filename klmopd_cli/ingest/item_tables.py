@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from klmopd_cli.errors import InputError
 from klmopd_cli.ingest.files import find_files
 from klmopd_cli.ingest.formats import open_table
+from klmopd_cli.ingest.keyed_lists import open_keyed_lists
 from klmopd_cli.ingest.records import is_list
 from klmopd_cli.ingest.tables import HEAD_ROWS, Column, Table, plain
 from klmopd_cli.ingest.values import as_ids, as_text, is_numeric, parse_numbers
@@ -19,7 +20,7 @@ from klmopd_cli.spec.data import Source
 
 ITEM = r"item|sku|asin|(item|sku|product|stock|article|movie|video|track|book|i)(id|code|no)"
 ROW_NUMBER = r"|id|unnamed:\d+(\.\d+)?|index|(index)?level0"  # as pandas, R and SQL name it
-TOKENS = r"(\s*<[A-Za-z]+_\d+>[\s,]*)+"  # a semantic ID, as language models spell it
+TOKEN = r"<[A-Za-z]+_(\d+)>"  # of a semantic ID, as language models spell it
 TITLE_SIGNS = r"\s", r"^\D*$"  # unlike most IDs, a title has a space, or has no digit
 MAX_HEADING_LINES = 5  # further down, `sku` or `id` is an item's name
 
@@ -54,6 +55,11 @@ def read_item_vectors(path: str | os.PathLike[str]) -> tuple[pa.Array, np.ndarra
 
 def read_item_list(path: str | os.PathLike[str]) -> pa.Array:
     """The distinct IDs in a file of one column."""
+    return listed_items(path).unique()
+
+
+def listed_items(path: str | os.PathLike[str]) -> pa.Array:
+    """In the file's order, with any repeats."""
     items = []
     for place, file in find_files(Path(path)).items():
         table = open_table(file, place, Source(header=("item",)))
@@ -74,7 +80,7 @@ def read_item_list(path: str | os.PathLike[str]) -> pa.Array:
         items += ids
     if not items:
         raise InputError(f"{path} has no items; give one item ID on each line")
-    return pa.array(items, pa.string()).unique()
+    return pa.array(items, pa.string())
 
 
 def _header_end(lines: list[str]) -> int:
@@ -93,10 +99,12 @@ def _may_open_with_title(ids: list[str]) -> bool:
 
 def _open_vectors(file: Path, place: str) -> Table:
     """The header is optional. A doubtful one is read as an item, which is then never used."""
+    if keyed := open_keyed_lists(file, place, ("item", "values")):
+        return keyed
     table = open_table(file, place, Source())
     is_header = any(re.fullmatch(ROW_NUMBER, plain(n)) for n in table.names[:1])
     is_header |= any(re.fullmatch(ITEM, plain(name)) for name in table.names)
-    if not is_header and any(re.match(r"[-+[]?[\d.]|\[", name) for name in table.names[1:]):
+    if not is_header and any(re.match(r"[-+[]?[\d.]|[\[<]", name) for name in table.names[1:]):
         return open_table(file, place, Source(header=tuple(filter(None, table.names))))
     return table
 
@@ -120,22 +128,38 @@ def _vector_columns(table: Table) -> list[int]:
 
 
 def _numbers(column: Column, separator: str) -> np.ndarray:
-    """[row, n] from a column of numbers, of lists, or of lists written out as `[1, 2]`."""
-    cells = column.cells
-    if cells.type in (pa.string(), pa.large_string()):
-        cells = pc.utf8_trim_whitespace(cells.fill_null(""))
-        if pc.starts_with(cells, "[").true_count:
-            inner = pc.if_else(pc.equal(cells, ""), None, pc.utf8_trim(cells, "[] "))
-            cells = pc.split_pattern_regex(inner, r"[,\s]+")
+    """[row, n] from a column of numbers, of lists, or of lists that are written out."""
+    cells, texts = column.cells, (pa.string(), pa.large_string())
+    if is_list(cells.type) and cells.type.value_type in texts:
+        cells = pc.binary_join(cells.cast(pa.list_(pa.string())), " ")
+    if cells.type in texts:
+        cells = _written_lists(cells.cast(pa.string()))
     if is_list(cells.type):
         sizes = pc.list_value_length(cells).fill_null(0).to_numpy()
         usual = np.bincount(sizes[sizes > 0], minlength=2)[1:].argmax() + 1
         column.refuse((sizes > 0) & (sizes != usual), f"there should be {usual} numbers")
         flat = column._replace(cells=cells.flatten(), rows=np.repeat(column.rows, sizes))
         block = np.full((len(sizes), usual), np.nan)
-        block[sizes > 0] = _numbers(flat, separator).reshape(-1, usual)
+        block[sizes > 0] = _single_numbers(flat, separator).reshape(-1, usual)
         return block
-    cells = cells if is_numeric(cells) else as_text(column)
+    return _single_numbers(column._replace(cells=cells), separator)
+
+
+def _written_lists(cells: pa.Array) -> pa.Array:
+    """Cells such as `[1, 2]`, `1 2` or `<a_1><b_2>` as lists. Single numbers stay as text."""
+    if pc.match_substring(cells, "<").true_count:
+        cells = pc.replace_substring_regex(cells, f"[\"']?{TOKEN}[\"']?[,\\s]*", r"\1 ")
+    cells = pc.utf8_trim_whitespace(cells.fill_null(""))
+    has_brackets = pc.starts_with(cells, "[").true_count
+    if not has_brackets and not pc.match_substring_regex(cells, r"\s").true_count:
+        return cells
+    inner = pc.if_else(pc.equal(cells, ""), None, pc.utf8_trim(cells, "[] "))
+    # Without brackets, a comma within a number is a decimal comma.
+    return pc.split_pattern_regex(inner, r"[,\s]+" if has_brackets else r",?\s+")
+
+
+def _single_numbers(column: Column, separator: str) -> np.ndarray:
+    cells = column.cells if is_numeric(column.cells) else as_text(column)
     try:
         return np.asarray(cells.cast(pa.float64(), safe=False))[:, None]
     except pa.ArrowInvalid:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from klmopd_cli.errors import InputError
 from klmopd_cli.ingest.files import HEAD_BYTES, explained, find_encoding, find_files, open_text
 from klmopd_cli.ingest.formats import PARQUET, WORKBOOKS, magic_of, open_table
-from klmopd_cli.ingest.item_tables import ITEM, TOKENS
+from klmopd_cli.ingest.item_tables import ITEM, TOKEN
 from klmopd_cli.ingest.keyed_lists import open_keyed_lists
 from klmopd_cli.ingest.records import is_list
 from klmopd_cli.ingest.tables import HEAD_ROWS, Batch, Column, Table, choices, plain
@@ -50,6 +50,8 @@ def open_users(path: Path, place: str, source: Source) -> Table:
             raise UnicodeError
     if re.match(r"\s*[\[{]", head):
         return open_table(path, place, source)
+    if re.search(r'\{\s*"', head):
+        raise InputError(f"{place} looks like JSON below some other text; remove that text")
     lines, (user, item, items) = re.split("\r\n?|\n", head)[:HEAD_ROWS], _names(source)
     for number, line in enumerate(lines, 1):
         cells = re.split(r"[,;|\t]|::" if re.search(r"[,;|\t]|::", line) else " ", line)
@@ -123,10 +125,12 @@ def item_rows(table: Table, source: Source) -> Table:
                 element = pa.array(np.cumsum(sizes[parent] > 0) - 1, mask=sizes[parent] == 0)
                 cells = cells.flatten().take(element)
             rows = users.rows[parent]
-            first = as_text(Column(cells[:1], rows[:1], table.place, items.name))[0].as_py()
-            if re.fullmatch(TOKENS, first):
+            texts = as_text(items._replace(cells=cells, rows=rows))
+            if re.match(TOKEN, texts[0].as_py()):
                 raise InputError(f"{table.place} holds semantic IDs; name it in tokenizer.ids")
-            columns = [users.cells.take(parent), cells, pa.array(done + np.arange(len(rows)))]
+            # An empty line gets no time either, so that it is not counted as a row.
+            time = pa.array(done + np.arange(len(rows)), mask=np.asarray(pc.equal(texts, "")))
+            columns = [users.cells.take(parent), cells, time]
             yield rows, [columns[index] for index in wanted]
             done += len(rows)
 

@@ -4,10 +4,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from klmopd_cli.data.ragged import run_heads, run_starts
 from klmopd_cli.errors import InputError
 from klmopd_cli.features.item_index import ItemIndex
+from klmopd_cli.ingest.item_arrays import is_array_file, read_item_array
 from klmopd_cli.ingest.item_tables import read_item_vectors
 from klmopd_cli.spec.training import MAX_CODEBOOK_SIZE, MAX_LEVELS
 
@@ -70,7 +72,7 @@ def _lacks(path: Path, missing: np.ndarray) -> str:
 
 
 def _aligned(path: Path, item_index: ItemIndex, key: str) -> tuple[np.ndarray, np.ndarray]:
-    item_ids, values = read_item_vectors(path)
+    item_ids, values = read_item_array(path) if is_array_file(path) else read_item_vectors(path)
     places = item_index.find(item_ids)
     if (places < 0).all():
         raise InputError(
@@ -80,4 +82,19 @@ def _aligned(path: Path, item_index: ItemIndex, key: str) -> tuple[np.ndarray, n
     table = np.zeros((len(item_index), values.shape[1]))
     missing = np.ones(len(item_index), dtype=bool)
     table[places[places >= 0]], missing[places[places >= 0]] = values[places >= 0], False
+    if missing.any() and _are_off_by_one(item_ids, item_index.item_ids):
+        raise InputError(
+            f"{key}: of {path.name} and the log, one numbers its items from 0 and the other from "
+            "1, so each item would get its neighbour's row. Use the log that came with that file, "
+            "or renumber one of them"
+        )
     return table, missing
+
+
+def _are_off_by_one(given: pa.Array, catalogue: pa.Array) -> bool:
+    """Whether only one side has the item 0, and a shift by one would cover the catalogue."""
+    theirs, ours = set(given.to_pylist()), set(catalogue.to_pylist())
+    shift = int("0" in ours) - int("0" in theirs)
+    return shift != 0 and all(
+        each.isdecimal() and str(int(each) + shift) in theirs for each in ours
+    )

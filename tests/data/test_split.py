@@ -10,6 +10,7 @@ from klmopd_cli.spec.training import EvaluationSpec
 from tests.ingest.log_files import HEADER, read, rows_of, spec_for
 
 BOTH = {"all": {}, "sales": {"weight": ["price"]}}
+DATES = ["1970-01-01T00:01:00", "1970-01-01 01:01:20+01:00"]  # 60 and 80 seconds
 
 
 @pytest.fixture
@@ -37,6 +38,10 @@ def at(times):
         (range(100), {"window": "validation"}, (63, 81, 90, 81)),
         (range(90), {"final": True, "window": "validation"}, (70, 90, 90, 90)),
         ([1] * 5 + [2] * 5 + [5] * 10 + [9] * 10, {}, (5, 9, 30, 20)),  # the cuts coincide
+        (range(100), {"split": DATES}, (60, 80, 100, 80)),
+        (range(100), {"split": DATES, "window": "validation"}, (48, 64, 80, 64)),
+        (range(100), {"split": DATES, "final": True}, (75, 100, 100, 100)),
+        (range(70), {"split": DATES, "final": True}, (60, 70, 70, 70)),
     ],
 )
 def test_the_cuts_and_the_sizes_of_log_and_past(split, times, options, expected):
@@ -92,6 +97,26 @@ def test_a_minimum_count_shrinks_only_the_catalogue(split):
 def test_what_is_too_small_is_named(split, rows, message):
     with pytest.raises(InputError, match=message):
         split(rows)
+
+
+def test_dates_outside_the_log_are_refused_with_its_span(split):
+    with pytest.raises(InputError, match=r"no row in the test window.* to 1970-01-01 00:01:09"):
+        split(at(range(70)), split=DATES)
+
+
+@pytest.mark.parametrize(
+    ("value", "message"),
+    [
+        ([80, 20], "give three shares"),
+        (["2023", "2024"], "give three shares"),
+        ("last", "or leave-one-out"),
+        (DATES[::-1], "must be before"),
+        (["2024-01-01", "1/2/2024"], "valid datetime"),
+    ],
+)
+def test_a_split_of_no_known_kind_is_refused(value, message):
+    with pytest.raises(ValueError, match=message):
+        spec_for("log.csv", split=value)
 
 
 def test_no_cut_falls_among_rows_that_only_a_second_column_orders(split):

@@ -1,10 +1,15 @@
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from klmopd_cli.errors import InputError
+from klmopd_cli.features.item_index import ItemIndex
 from klmopd_cli.ingest.item_tables import read_item_list, read_item_vectors
+from klmopd_cli.semantic_ids.supplied import supplied_embeddings
 
 VECTORS = [[0.5, -1], [2, 3]]
+TOKENS = pd.DataFrame({"item": [7, 8], "sid": [["<a_1>", "<b_70>"], ["<a_12>", "<b_0>"]]})
 
 
 @pytest.fixture
@@ -29,6 +34,11 @@ def saved(tmp_path):
         ",0,1\n007,0.5,-1\nNA,2,3\n",
         "a,b,sku\n0.5,-1,007\n2,3,NA\n",
         "007 0.5 -1\nNA 2 3\n",
+        "007\t0.5 -1\nNA\t2 3\n",
+        "iid:token\titem_emb:float_seq\n007\t0.5  -1 \nNA\t2 3\n",
+        "sku;vector\n007;0,5 -1\nNA;2 3\n",
+        'sku,vector\n007,"0.5, -1"\nNA,"2, 3"\n',
+        '{"007": [0.5, -1], "NA": [2, 3]}',
         pd.DataFrame(VECTORS, pd.Index(["007", "NA"], name="item"), ["a", "b"]),
         "item_id,0,1\n007,0.5,-1\nNA,2,3\n",
         "\ufeffsku;a;b\r\n007;0,5;-1\r\nNA;2;3\r\n",
@@ -44,6 +54,61 @@ def test_vectors_are_columns_or_one_list(saved, content):
 
 
 @pytest.mark.parametrize(
+    "content",
+    [
+        '{"7": ["<a_1>", "<b_70>"],\n "8": ["<a_12>", "<b_0>"]}',
+        '{"7": "<a_1><b_70>", "8": "<a_12><b_0>"}',
+        "7\t<a_1><b_70>\n8\t<a_12><b_0>\n",
+        "item,first,second\n7,<a_1>,<b_70>\n8,<a_12>,<b_0>\n",
+        '{"item": 7, "sid": ["<a_1>", "<b_70>"]}\n{"item": 8, "sid": ["<a_12>", "<b_0>"]}',
+        TOKENS,
+        TOKENS.to_csv(),
+    ],
+)
+def test_semantic_ids_may_be_spelt_as_tokens(saved, content):
+    ids, codes = read_item_vectors(saved(content))
+    assert (ids.to_pylist(), codes.tolist()) == (["7", "8"], [[1, 70], [12, 0]])
+
+
+@pytest.fixture
+def embedded(tmp_path):
+    def embedded(array, ids, catalogue=("b", "a")):
+        np.save(tmp_path / "vectors.npy", array)
+        if ids:
+            (tmp_path / "vectors.ids.txt").write_text("\n".join(ids))
+        item_index = ItemIndex(pa.array(catalogue), (), np.ones(1))
+        return supplied_embeddings(tmp_path / "vectors.npy", item_index)
+
+    return embedded
+
+
+def test_an_array_takes_its_ids_from_the_list_beside_it(embedded):
+    assert embedded(np.float16(VECTORS), "ab").table.tolist() == VECTORS[::-1]
+
+
+@pytest.mark.parametrize(
+    ("array", "ids", "message"),
+    [
+        (VECTORS, "", "one on each line, in .*vectors.ids.txt"),
+        (VECTORS, "aab", "has 3 IDs, 2 of them distinct, for the 2 rows"),
+        ([[1, 2], [np.nan, 3]], "ab", "item 'b' has a value that is not"),
+        ([1, 2], "ab", "one row of numbers"),
+        (np.array(VECTORS, dtype=object), "ab", "pickled objects, which are never loaded"),
+    ],
+)
+def test_a_bad_array_is_refused(embedded, array, ids, message):
+    with pytest.raises(InputError, match=message):
+        embedded(array, ids)
+
+
+def test_a_file_numbered_from_0_is_not_fitted_to_a_log_numbered_from_1(embedded):
+    for ids, catalogue in (("01", "12"), ("12", "01")):
+        with pytest.raises(InputError, match="from 0 and the other from 1"):
+            embedded(VECTORS, ids, list(catalogue))
+    assert "lacks 1 of" in embedded(VECTORS, "01", list("012")).notes[0]
+
+
+@pytest.mark.parametrize(
     ("content", "message"),
     [
         ("sku,a\nx,1\ny,2\nx,3\n", "row 4: item 'x' is repeated"),
@@ -55,6 +120,9 @@ def test_vectors_are_columns_or_one_list(saved, content):
         ("sku,a\n4.00639E+12,1\n", "row 2: the ID .* was rounded"),
         ("sku\nx\n", "then the numbers"),
         ("sku,a\n", "no items"),
+        ("sku,v\nx,1 2\ny,1 2 3\nz,1 2\n", "row 3: there should be 2"),
+        ('{"x": ["<a_1>", "<b_2>"], "x": ["<a_1>", "<b_3>"]}', "item 'x' is repeated"),
+        ("sku,v\nx,<a_1><b_2>\ny,<a_1><eos>\n", "row 3: a value is missing"),
     ],
 )
 def test_bad_vectors_are_refused_by_row(saved, content, message):

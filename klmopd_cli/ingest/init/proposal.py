@@ -8,7 +8,12 @@ from klmopd_cli.data.split import split_log
 from klmopd_cli.errors import InputError
 from klmopd_cli.ingest.files import find_files
 from klmopd_cli.ingest.init.objectives import guess_objectives, part_of
-from klmopd_cli.ingest.init.recognising import find_logs, has_layout_of, preset_of_files
+from klmopd_cli.ingest.init.recognising import (
+    find_logs,
+    has_layout_of,
+    holds_sequences,
+    preset_of_files,
+)
 from klmopd_cli.ingest.init.roles import Guess, guess_roles, has_failed_orders
 from klmopd_cli.ingest.init.sample import NULL_WORDS, Sample, sample_of
 from klmopd_cli.ingest.init.writing import Noted, without_notes, yaml_lines
@@ -16,7 +21,7 @@ from klmopd_cli.ingest.log_reader import read_log
 from klmopd_cli.ingest.tables import Table, choices
 from klmopd_cli.spec.data import Columns, DataSpec, Source
 from klmopd_cli.spec.loading import CHOOSE, apply_overrides, validate_section, validate_spec
-from klmopd_cli.spec.presets import PRESETS
+from klmopd_cli.spec.presets import LEAVE_ONE_OUT, PRESETS, SEQUENCES
 from klmopd_cli.text import printable
 
 TRIAL_BYTES = 32 << 20  # a log up to this size is read whole, to try the proposal on it
@@ -35,7 +40,7 @@ def propose_spec(
     keys, remarks = _guess(path, files, given)
     keys = _merged(keys, without_notes(keys), apply_overrides(without_notes(keys), overrides))
     bare = {"name": "trial"} | without_notes(keys)
-    is_open = f"{CHOOSE!r}:" in repr(bare) or len(bare["objectives"] or ()) < 2
+    is_open = f"{CHOOSE!r}:" in repr(bare) or not bare["objectives"]
     if overrides and not is_open:
         validate_spec(bare, "--set")
     try:
@@ -50,7 +55,7 @@ def propose_spec(
         "# Proposed by `klmopd init`. Check each line marked `guess`, then run `klmopd check`.",
         *(f"# {printable(remark)}" for remark in remarks),
         *(line for key in keys for line in (*yaml_lines({key: keys[key]}), "")),
-        "# Give two objectives or more. Each selects rows by `events` and weighs them by `weight`.",
+        "# An objective selects rows by `events` and weighs them by `weight`. The study needs two.",
         "# Every other key has a default that suits the log's size; `klmopd check` shows them.",
     ]
     return "\n".join(lines) + "\n"
@@ -75,6 +80,19 @@ def _guess(path: Path, files: dict[str, Path], given: dict[str, Any]) -> tuple[d
         return _with_preset(found[1], found[0], {}), []
     form = {key: data[key] for key in Source.model_fields.keys() & data.keys() - {"columns"}}
     source = validate_section(Source, form, "--set data")
+    try:
+        return _guess_table(path, files, source, given)
+    except InputError:  # as for every file without times
+        if "columns" in data or not holds_sequences(files, source.encoding):
+            raise
+    remark = "the file has no times, so each user's items are taken to be in order, oldest first"
+    return _with_preset(path, SEQUENCES, {}), [remark]
+
+
+def _guess_table(
+    path: Path, files: dict[str, Path], source: Source, given: dict[str, Any]
+) -> tuple[dict, list[str]]:
+    data = given["data"] if isinstance(given.get("data"), dict) else {}
     logs = find_logs(files, source)
     forms, parts, remarks = [], [], []
     for place, event in logs.items():
@@ -99,8 +117,8 @@ def _guess(path: Path, files: dict[str, Path], given: dict[str, Any]) -> tuple[d
     objectives = {name: _objective(keys) for name, keys in guess_objectives(parts).items()}
     if len(objectives) < 2 and "objectives" not in given:
         remarks.append(
-            "the log offers one objective, and the study needs two. Add a column of events "
-            "(such as view and buy) or of amounts (such as price or rating)"
+            "the log offers one objective: enough for `train`, but `ablate` needs two. For that, "
+            "add a column of events (such as view and buy) or of amounts (such as price or rating)"
         )
     data = {"files": forms} if len(logs) > 1 else forms[0]
     return {"data": data, "objectives": objectives}, remarks
@@ -108,6 +126,8 @@ def _guess(path: Path, files: dict[str, Path], given: dict[str, Any]) -> tuple[d
 
 def _with_preset(path: Path, preset: str, form: dict[str, Any]) -> dict[str, Any]:
     data = {"path": str(path), "preset": Noted(preset, ["guess"])}
+    if preset == SEQUENCES:
+        data["split"] = Noted(LEAVE_ONE_OUT, ["each user's last item is the test target"])
     objectives = PRESETS[preset]["objectives"]
     return {
         "data": data | {key: value for key, value in form.items() if key == "encoding"},
@@ -129,6 +149,7 @@ def _columns(sample: Sample, place: str, roles: dict[str, Guess]) -> dict[str, A
         raise InputError(
             f"{place}: no column looks like the {lacking[0]}. {choices('', list(sample.columns))}. "
             f"A log needs a user, an item and a time; try --set data.columns.{lacking[0]}=NAME"
+            ", or --set data.preset=sequences for items in order, without times"
         )
     keys: dict[str, Any] = {"columns": {role: _noted(guess) for role, guess in roles.items()}}
     user, item = (roles[role].columns[0] for role in ("user", "item"))

@@ -3,14 +3,18 @@
 import re
 from pathlib import Path
 
+from klmopd_cli.data.split import HELD_OUT
 from klmopd_cli.errors import InputError
 from klmopd_cli.ingest.init.events import is_event_word
 from klmopd_cli.ingest.init.roles import NAMES, name_rank
 from klmopd_cli.ingest.init.sample import Profile, Sample, open_guessing
+from klmopd_cli.ingest.item_tables import ROW_NUMBER
 from klmopd_cli.ingest.parts import FORMAT_SUFFIXES
+from klmopd_cli.ingest.sequences import item_rows, open_users
 from klmopd_cli.ingest.tables import matching_columns, plain
+from klmopd_cli.ingest.values import as_text
 from klmopd_cli.spec.data import DataSpec, Source, event_name
-from klmopd_cli.spec.presets import PRESETS
+from klmopd_cli.spec.presets import PRESETS, SEQUENCES
 
 # A table with times but no header ranks between those that name two and three of the roles.
 UNNAMED_ROLES = 2.5
@@ -61,6 +65,22 @@ def preset_of_files(files: dict[str, Path]) -> tuple[str, Path] | None:
             if any(map(file.match, patterns)) and all(any(file.parent.glob(p)) for p in patterns):
                 return name, file.parent
     return None
+
+
+def holds_sequences(files: dict[str, Path], encoding: str) -> bool:
+    """Whether this is one file of users and items alone, with a user long enough to be scored."""
+    (place, file), *others = files.items()
+    (source,) = DataSpec(preset=SEQUENCES, path=file, encoding=encoding).sources
+    try:
+        table = open_users(file, place, source)
+        if others or sum(not re.fullmatch(ROW_NUMBER, plain(name)) for name in table.names) != 2:
+            return False
+        for (users,) in item_rows(table, source).batches([0]):
+            counts = as_text(users).value_counts().field("counts").to_numpy()
+            return bool(len(counts) > 1 and counts.max() > HELD_OUT)
+    except InputError:
+        pass
+    return False
 
 
 def has_layout_of(preset: str, sample: Sample) -> bool:

@@ -79,6 +79,7 @@ def doubts(external: ExternalLists, scored: EvalSet, past: Log) -> Iterator[str]
         )
 
     is_hit, is_unknowable = scored.ranks_in(lists) > 0, scored.target_items_in(past) < 0
+    is_unknowable &= histories.item[scored.rows] >= len(histories.item_index)  # not a candidate
     if not external.by_user:  # a request's own history can bring it an item of no training row
         is_unknowable &= scored.is_new
     if len(early := scored.rows[is_hit & is_unknowable]):

@@ -61,6 +61,8 @@ def score_external(
     with progress.stage(f"scoring {name}"):
         entries = _model_entries(model, path, dataset) if model else read_lists(path, scored)
         external = as_lists(entries, scored, max(evaluation.cutoffs), evaluation.exclude_seen)
+    if spec.data.leaves_one_out:  # a user has one request, so a list by user is no handicap
+        external = external._replace(by_user=False)
     for warning in doubts(external, scored, dataset.past.log):
         logger.warning(warning)
     if external.by_user:
@@ -97,12 +99,8 @@ def _check_name(name: str) -> None:
 def _model_entries(model: Model, path: Path, dataset: Dataset) -> Entries:
     trained, scored = TrainingData.of_model(model.arrays, model.facts), dataset.scored
     evaluation, log = dataset.spec.evaluation, scored.histories.log
-    if trained.newest >= dataset.cuts[1]:
-        raise InputError(
-            f"the model in {path} was trained on the {evaluation.window} window: on rows up to "
-            f"{time_text(trained.newest)}, and the window starts at {time_text(dataset.cuts[1])} "
-            "(UTC). Score a model that was trained on earlier rows only"
-        )
+    if leak := _leak(model, trained, dataset):
+        raise InputError(f"the model in {path} {leak}")
     if trained.objectives != set(dataset.spec.objectives):
         raise InputError(
             f"the model in {path} reads the weights of {', '.join(sorted(trained.objectives))}. "
@@ -117,6 +115,33 @@ def _model_entries(model: Model, path: Path, dataset: Dataset) -> Entries:
         )
     request, slot = np.nonzero(lists >= 0)
     return Entries(False, request, slot, histories.item_ids(lists[request, slot]).cast(pa.string()))
+
+
+def _leak(model: Model, trained: TrainingData, dataset: Dataset) -> str | None:
+    """Why the model may have been trained on the targets, if it may."""
+    data, window = dataset.spec.data, dataset.spec.evaluation.window
+    if data.leaves_one_out and model.facts.get("training_rows") == dataset.past.log.digest():
+        return None
+    start = int(dataset.scored.time.min()) if data.leaves_one_out else dataset.cuts[1]
+    have_times = data.has_times and model.spec.data.has_times
+    if have_times and trained.newest < start:
+        return None
+    if data.leaves_one_out:
+        cause = "with --final" if trained.final else "on other rows than this split's training rows"
+        return (
+            f"may have been trained on the {window} window: it was trained {cause}. Under "
+            "leave-one-out, score a model of the same log and split, made without --final"
+        )
+    if not have_times:
+        return (
+            f"may have been trained on the {window} window: its rows had no times. "
+            "Score it with the spec that it was trained on"
+        )
+    return (
+        f"was trained on the {window} window: on rows up to {time_text(trained.newest)}, and the "
+        f"window starts at {time_text(start)} (UTC). Score a model that was trained on earlier "
+        "rows only"
+    )
 
 
 def _record(

@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 from klmopd_cli.data.log import Log, user_blocks
 from klmopd_cli.errors import InputError
 from klmopd_cli.evaluation.eval_set import EvalSet
+from klmopd_cli.features.histories import SECOND
 from klmopd_cli.ingest.log_reader import read_log
 from klmopd_cli.pipeline.dataset import Dataset
 from klmopd_cli.spec.experiment import Spec
@@ -23,6 +24,7 @@ from klmopd_cli.store.files import replacing
 logger = logging.getLogger(__name__)
 
 TRAIN, REQUESTS, HISTORIES = "train.parquet", "requests.parquet", "histories.parquet"
+CATALOGUE = "catalogue.parquet"  # under leave-one-out, where the training rows lack some candidates
 TIME = pa.timestamp("us", "UTC")
 
 
@@ -30,12 +32,14 @@ def write_split(spec: Spec, folder: Path) -> None:
     """A file that is there already must be the very one that would be written."""
     _check_folder(spec, folder)
     dataset = Dataset(spec, read_log(spec.data, spec.objectives)[0])
-    past, scored, objectives = dataset.split.past, dataset.scored, list(spec.objectives)
+    past, scored = dataset.split.past, dataset.scored
     files = {
-        TRAIN: _interactions(past, objectives),
-        REQUESTS: iter([_requests(scored)]),
-        HISTORIES: _interactions(scored.histories.log, objectives),
+        TRAIN: _interactions(past, spec),
+        REQUESTS: iter([_requests(scored, spec)]),
+        HISTORIES: _interactions(scored.histories.log, spec),
     }
+    if spec.data.leaves_one_out:
+        files[CATALOGUE] = iter([pa.table({"item": dataset.split.catalogue})])
     with ExitStack() as stack:  # none takes its name until all are written
         for name, tables in files.items():
             path = folder / name
@@ -55,6 +59,8 @@ def write_split(spec: Spec, folder: Path) -> None:
         wanted += " that are not in its history (evaluation.exclude_seen is true)"
     logger.info(f"{folder / TRAIN}: {len(past):,} rows, all that a model may train on")
     logger.info(f"{folder / REQUESTS}: {len(scored.ends):,} requests. Give each {wanted}")
+    if CATALOGUE in files:
+        logger.info(f"{folder / CATALOGUE}: the {len(dataset.split.catalogue):,} candidates")
     logger.warning(
         f"{folder / HISTORIES} HOLDS THE ANSWERS. A request may read only the rows strictly "
         "before its own time. Never train on this file"
@@ -71,19 +77,24 @@ def _check_folder(spec: Spec, folder: Path) -> None:
         raise InputError(f"files in {folder} would be read as part of the log; choose another --to")
 
 
-def _requests(scored: EvalSet) -> pa.Table:
-    users, times = scored.histories.log.user_ids.take(scored.user), pa.array(scored.time, TIME)
+def _times(time: np.ndarray, spec: Spec) -> pa.Array:
+    """A log without times gets positions, and no invented dates."""
+    return pa.array(time, TIME) if spec.data.has_times else pa.array(time // SECOND)
+
+
+def _requests(scored: EvalSet, spec: Spec) -> pa.Table:
+    users, times = scored.histories.log.user_ids.take(scored.user), _times(scored.time, spec)
     return pa.table({"request": np.arange(len(users)), "user": users, "time": times})
 
 
-def _interactions(log: Log, objectives: list[str]) -> Iterator[pa.Table]:
+def _interactions(log: Log, spec: Spec) -> Iterator[pa.Table]:
     events = pa.array(log.event_names, pa.string())
     for rows in user_blocks(log.offsets):
         columns = {
             "user": log.user_ids.take(log.user[rows]),
             "item": log.item_ids.take(log.item[rows]),
-            "time": pa.array(log.time[rows], TIME),
+            "time": _times(log.time[rows], spec),
             "event": events.take(log.event[rows]),
         }
-        weights = zip(objectives, log.weight[rows].T, strict=True)
+        weights = zip(spec.objectives, log.weight[rows].T, strict=True)
         yield pa.table(columns | {f"weight_{name}": weight for name, weight in weights})
