@@ -131,7 +131,10 @@ def item_rows(table: Table, source: Source) -> Table:
             # An empty line gets no time either, so that it is not counted as a row.
             time = pa.array(done + np.arange(len(rows)), mask=np.asarray(pc.equal(texts, "")))
             columns = [users.cells.take(parent), cells, time]
-            yield rows, [columns[index] for index in wanted]
+            # Files joined end to end repeat their header.
+            kept = np.asarray(pc.not_equal(texts, items.name))
+            kept |= ~np.asarray(pc.ends_with(as_text(users), users.name))[parent]
+            yield rows[kept], [columns[index].filter(kept) for index in wanted]
             done += len(rows)
 
     return Table(table.place, source.columns.required, read)

@@ -46,7 +46,8 @@ Texts = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 Events = Annotated[Texts, AfterValidator(lambda names: tuple(sorted({*map(event_name, names)})))]
 Moment = Annotated[datetime, BeforeValidator(_with_dashes), AfterValidator(_with_zone)]
 Share = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-Shares, Dates = tuple[Share, Share, Share], tuple[Moment, Moment]
+Shares = tuple[Share, Share, Share]
+Dates = tuple[Moment, Moment]
 MinCount = Annotated[int, Field(ge=1, le=10**9)]
 
 

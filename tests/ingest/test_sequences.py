@@ -34,6 +34,7 @@ FORMS = {
     "lists in cells": 'user_id,item_ids\n1,"[9, 3, 9, 10]"\n2,[3]\n3,"[5, 10]"\n',
     "title and header": "Beauty\nuser items\n" + LINES,
     "pairs with a header": "user_id\titem_id\n" + PAIRS.replace(" ", "\t") + "\t\n\n",
+    "two files joined": FRAME[:3].to_csv(index=False) + FRAME[3:].to_csv(index=False),
     "pandas": FRAME[["item", "user"]].to_csv(),
     "parquet": FRAME.to_parquet(),
 }

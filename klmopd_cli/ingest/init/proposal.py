@@ -99,7 +99,7 @@ def _guess_table(
         sample = sample_of(files[place], place, source)
         if not any(column.counts for column in sample.columns.values()):
             continue
-        form = {key: Noted(value, ["guess"]) for key, value in sample.form.items()}
+        form: dict[str, Any] = {key: Noted(each, ["guess"]) for key, each in sample.form.items()}
         if (encoding := sample.encoding(source.encoding)) != "utf-8":
             form["encoding"] = Noted(encoding, ["guess"])
         for preset in () if event or "columns" in data else PRESETS:
