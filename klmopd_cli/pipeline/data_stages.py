@@ -25,7 +25,9 @@ def stored_log(spec: Spec, store: Store) -> Stored:
         return flatten(log, "log"), {"left_out": left_out, "requests": len(log)}
 
     before = contents()
-    elsewhere: Any = {"path": True, "split": True, "min_item_count": True}
+    elsewhere: Any = dict.fromkeys(
+        ["path", "split", "min_item_count", "min_user_count", "k_core"], True
+    )
     form = spec.data.model_dump(mode="json", exclude=elsewhere | {"files": {"__all__": {"path"}}})
     selections = [[each.events, each.weight] for each in spec.objectives.values()]
     stage = Stage("read", [before, form, selections], f"reading {spec.data.label}")

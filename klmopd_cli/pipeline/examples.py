@@ -13,6 +13,7 @@ from klmopd_cli.data.randomness import random_stream
 from klmopd_cli.data.split import split_log
 from klmopd_cli.errors import InputError
 from klmopd_cli.evaluation.eval_set import EvalSet
+from klmopd_cli.features.histories import SECOND
 from klmopd_cli.features.item_index import ItemIndex
 from klmopd_cli.pipeline.external.lists import OtherItems
 from klmopd_cli.results.folder import ExperimentFolder
@@ -62,6 +63,8 @@ def example_lists(folder: Path, count: int) -> pd.DataFrame:
 
     rows: list[list[Any]] = []
     users, times = scored.user[requests], pd.to_datetime(scored.time[requests], unit="us", utc=True)
+    if not spec.data.has_times:
+        times = pd.Index([f"position {time // SECOND}" for time in scored.time[requests]])
     for number, (request, user, time) in enumerate(zip(requests, users, times, strict=True)):
         end, start = scored.ends[request], histories.log.offsets[user]
         own = {"history": np.arange(start, end)[::-1][:k]}

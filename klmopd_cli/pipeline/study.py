@@ -112,7 +112,8 @@ def load_dataset(spec: Spec, store: Store, final: bool) -> tuple[Dataset, Stored
         read.facts["left_out"],
     )
     facts = dataset.facts
-    reasons = "".join(f"; left out, {why}: {rows:,}" for why, rows in left_out.items() if rows)
+    counts = left_out | dataset.split.left_out
+    reasons = "".join(f"; left out, {why}: {rows:,}" for why, rows in counts.items() if rows)
     logger.info(
         f"{dataset.name}: {facts['rows']:,} rows of {facts['label']}, {facts['users']:,} users, "
         f"{facts['catalogue']:,} items in the catalogue{reasons}"
@@ -125,7 +126,8 @@ def load_dataset(spec: Spec, store: Store, final: bool) -> tuple[Dataset, Stored
 
 
 def _training_data(dataset: Dataset) -> TrainingData:
-    newest, objectives = int(dataset.past.log.time.max()), set(dataset.spec.objectives)
+    newest = int(dataset.past.log.time.max()) if dataset.spec.data.has_times else 0
+    objectives = set(dataset.spec.objectives)
     return TrainingData(
         dataset.item_index, objectives, newest, dataset.facts["rows"], dataset.final
     )

@@ -11,6 +11,7 @@ from klmopd_cli.features.item_index import ItemIndex
 from klmopd_cli.results.csv_safety import item_table
 from klmopd_cli.results.schema import MANIFEST
 from klmopd_cli.spec.experiment import FINAL_SUFFIX
+from klmopd_cli.spec.presets import SEQUENCES
 from klmopd_cli.store.files import (
     Arrays,
     DamagedError,
@@ -34,16 +35,18 @@ class TrainingData(NamedTuple):
 
     item_index: ItemIndex
     objectives: set[str]
-    newest: int  # the last row's time, in microseconds
+    newest: int  # the last row's time, in microseconds; 0 for a log without times
     rows: int  # of the log; 0 for exports of 0.2.1 and before, which do not say
     final: bool
 
     @classmethod
     def of_model(cls, arrays: Arrays, facts: dict[str, Any]) -> Self:
+        has_times = facts["settings"]["data"].get("preset") != SEQUENCES
         return cls(
             restore(ItemIndex, arrays, "vocabulary"),
             set(facts["settings"]["objectives"]),
-            int(arrays["statistics.cuts"][-1]) - 1,  # the last cut comes just after the last row
+            # The last cut comes just after the last row.
+            int(arrays["statistics.cuts"][-1]) - 1 if has_times else 0,
             facts.get("rows", 0),
             facts["experiment"].partition("@")[0].endswith(FINAL_SUFFIX),
         )

@@ -161,5 +161,6 @@ def _from_experiment(path: Path, arm: str, seed: int, device: torch.device) -> M
         "seed": seed,
         "rows": manifest["data"]["rows"],
         "events": manifest.get("events", []),
+        "training_rows": manifest.get("training_rows"),
     }
     return Model(origin | {"settings": manifest["settings"]}, arrays, device)

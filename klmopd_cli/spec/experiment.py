@@ -80,8 +80,8 @@ class Spec(Section):
     @field_validator("objectives")
     @classmethod
     def _named_objectives(cls, objectives: dict[str, Objective]) -> dict[str, Objective]:
-        if not 2 <= len(objectives) <= MAX_OBJECTIVES:
-            raise ValueError(f"give two or more (at most {MAX_OBJECTIVES}), not {len(objectives)}")
+        if not 1 <= len(objectives) <= MAX_OBJECTIVES:
+            raise ValueError(f"give one or more (at most {MAX_OBJECTIVES}), not {len(objectives)}")
         for name in objectives:
             if not is_objective_name(name):
                 raise ValueError(

@@ -24,6 +24,8 @@ def manifest_of(dataset: Dataset) -> dict[str, Any]:
     settings = _plain(dataset.spec.model_dump(exclude={"name", "seeds"}), lambda path: path.name)
     facts = {"maths": STAGE_VERSIONS, "data": dataset.facts, "settings": settings}
     events = list(dataset.past.log.event_names)  # a item_index has only the commonest
+    if dataset.spec.data.leaves_one_out:  # no time tells `score` what such a model has seen
+        facts["training_rows"] = dataset.past.log.digest()
     return {"fingerprint": dataset.fingerprint} | facts | {"events": events}
 
 
