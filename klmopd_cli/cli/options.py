@@ -30,7 +30,7 @@ Arms = Annotated[
     typer.Option(
         "--arm",
         metavar="NAME",
-        help="An arm, or your own as file.py:function. Repeatable; replaces the default.",
+        help="An arm, joint-sft, or file.py:function. Repeatable; replaces the default.",
     ),
 ]
 Baselines = Annotated[

@@ -13,7 +13,7 @@ import typer
 from klmopd_cli.cli import options as o
 from klmopd_cli.cli.output import Format, resolve_format, write_rows, write_text
 from klmopd_cli.errors import InputError
-from klmopd_cli.spec.systems import BASELINES, is_reference
+from klmopd_cli.spec.systems import BASELINES, JOINT_SFT, is_reference
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -37,7 +37,8 @@ def recommend(
         Path | None, typer.Option(metavar="DIR", help="An export, or an experiment's folder.")
     ] = None,
     arm: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The trained arm; kl-mopd by default.")
+        str | None,
+        typer.Option(metavar="NAME", help="By default kl-mopd, or joint-sft with one objective."),
     ] = None,
     seed: Annotated[int | None, typer.Option(metavar="S", help="Its seed; 0 by default.")] = None,
     exclude_seen: Annotated[
@@ -74,7 +75,7 @@ def recommend(
         raise InputError("only one of SPEC, --histories and --only can come from standard input")
     if arm in BASELINES:
         raise InputError(f"--arm {arm}: a baseline has no model to serve; name an arm")
-    trainable = arm if arm and not is_reference(arm) else None
+    trainable = arm if arm and (arm == JOINT_SFT or not is_reference(arm)) else None
     from klmopd_cli.pipeline.experiment import check_arm
 
     if trainable:

@@ -58,9 +58,12 @@ def train(
     format: o.OutputFormat = None,
     quiet: o.Quiet = False,
 ) -> None:
-    """Distil one arm (kl-mopd by default), and score it beside the baselines."""
+    """Train one arm, and score it beside the baselines.
+
+    The arm is kl-mopd by default, or joint-sft where the spec has one objective.
+    """
     where = {"device": device, "jobs": jobs, "out": out}
-    what = {"arms": arms or ["kl-mopd"], "final": final, "export": export, "force": force}
+    what = {"arms": arms or None, "final": final, "export": export, "force": force}
     what |= {"baselines": baselines or ()}
     metrics = _run(spec, seed_count, seeds, overrides, quiet, **where, **what)
     if metrics is None:

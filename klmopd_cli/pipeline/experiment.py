@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from klmopd_cli.errors import InputError
 from klmopd_cli.progress import Progress
 from klmopd_cli.spec.loading import load_spec
-from klmopd_cli.spec.systems import ARMS, BASELINES, JOINT_SFT, is_reference
+from klmopd_cli.spec.systems import ARMS, BASELINES, JOINT_SFT, default_arm, is_reference
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -20,7 +20,7 @@ StrPath = str | os.PathLike[str]
 def run_experiment(
     spec: StrPath | None = None,
     *,
-    arms: Sequence[str] = ("kl-mopd",),
+    arms: Sequence[str] | None = None,
     baselines: Sequence[str] = (),
     seeds: int | Iterable[int] | None = None,
     overrides: Sequence[str] = (),
@@ -36,23 +36,33 @@ def run_experiment(
     """The rows of `metrics.csv` for these arms and seeds, and for their reference systems.
 
     The arguments are those of `klmopd train`, and bad ones raise a `ValueError`. `baselines` adds
-    to the default ones, and may be `["all"]`. `seeds` is a count or the seeds themselves. With no
-    arms, it stops after the calibration. `attrs["folder"]` of the result is the experiment's
-    folder, or None in all but the first process of `torchrun`.
+    to the default ones, and may be `["all"]`. `seeds` is a count or the seeds themselves. The arm
+    is `kl-mopd` by default, or `joint-sft` with one objective. With `arms=[]`, it stops after the
+    calibration. `attrs["folder"]` of the result is the experiment's folder, or None in all but the
+    first process of `torchrun`.
     """
     if any(isinstance(names, str) for names in (arms, baselines, overrides)):
         raise InputError("`arms`, `baselines` and `overrides` are lists, as in arms=['kl-mopd']")
     if baselines and final:
         raise InputError("--final scores nothing, so --baseline cannot go with it")
     baselines = _chosen_baselines(baselines)
-    arms = list(dict.fromkeys(arms))
-    for arm in arms:
+    for arm in arms or ():
         if arm in BASELINES:
             raise InputError(f"--arm {arm}: that is a baseline; give --baseline {arm}")
-        if is_reference(arm) and ".py:" not in arm:
+        if is_reference(arm) and arm != JOINT_SFT and ".py:" not in arm:
             raise InputError(f"--arm {arm}: that is a reference system, scored beside every arm")
         check_arm(arm)
     loaded = load_spec(None if spec is None else os.fspath(spec), overrides)
+    arms = [default_arm(len(loaded.objectives))] if arms is None else list(dict.fromkeys(arms))
+    if len(loaded.objectives) == 1 and arms != [JOINT_SFT]:
+        asked = "`klmopd ablate`" if arms else "`klmopd calibrate`"
+        if arms and rebuild_models:
+            asked = f"--arm {next(arm for arm in arms if arm != JOINT_SFT)}"
+        raise InputError(
+            f"{asked} needs two or more objectives, each with its teacher, and {loaded.name} has "
+            f"only {next(iter(loaded.objectives))}. Add one, or run `klmopd train` without --arm: "
+            f"it trains {JOINT_SFT} and scores it beside the baselines"
+        )
     if seeds is None:
         seeds = 1 if final or export else loaded.seeds
     chosen = sorted(set(range(seeds) if isinstance(seeds, int) else map(int, seeds)))
@@ -75,11 +85,11 @@ def run_experiment(
 
 
 def check_arm(arm: str) -> None:
-    if arm in ARMS or ".py:" in arm:
+    if arm in (*ARMS, JOINT_SFT) or ".py:" in arm:
         return
     raise InputError(
-        f"--arm {arm}: no such arm.{_guess(arm, ARMS)} The arms are {', '.join(ARMS)}, "
-        "or your own as file.py:function"
+        f"--arm {arm}: no such arm.{_guess(arm, (*ARMS, JOINT_SFT))} The arms are "
+        f"{', '.join(ARMS)}, {JOINT_SFT}, or your own as file.py:function"
     )
 
 

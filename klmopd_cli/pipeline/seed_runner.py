@@ -37,6 +37,7 @@ class SeedRunner:
     seeds: Sequence[int]
     custom_arms: dict[str, CustomArm]
     rebuild_models: bool  # a system whose stored model or lists were deleted counts as missing
+    with_teachers: bool  # False where `joint-sft` is the only arm
     cores: int = 1
     _first_seed: int = 0  # the one whose use of the codebook is shown
     _statistics: Stored | None = None
@@ -73,8 +74,8 @@ class SeedRunner:
                 threads.one_core_per_task(self.cores),
                 computing_on(device),
             ):
-                records = run_seed(stages, models, self.custom_arms, reached) if models else ()
-                for record in records:
+                records = run_seed(stages, models, self.custom_arms, self.with_teachers, reached)
+                for record in records if models else ():
                     self._file(stages, record)
         reached(1)
         count = len(self.seeds)
@@ -88,8 +89,14 @@ class SeedRunner:
             custom = self.custom_arms.get(name)
             with self.results.folder() as folder:
                 record = folder.record(seed, name, custom.version if custom else None)
-            if record is None or not with_models:
-                return record is None
+            if record is None:
+                return True
+            # A run without teachers has left out their stages, and `joint-sft`'s KL to them.
+            lacks_teachers = name not in BASELINES and SHARED_STAGES not in record["lineage"]
+            if self.with_teachers and lacks_teachers:
+                return True
+            if not with_models:
+                return False
             parts = [*record.get("model", {}).values(), record.get("lists")]
             return not all(store.holds(*part) for part in parts if part)
 

@@ -1,6 +1,8 @@
 """One seed's stages: what each depends on, and how it is computed if the store lacks it."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from copy import copy
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -61,6 +63,17 @@ class Stages:
         self.dataset, self.reading, self.statistics, self.seed = dataset, reading, statistics, seed
         self.spec, self.objectives = dataset.spec, list(dataset.spec.objectives)
         self._store, self._device = store, device
+        self.importance, self._note = dataset.importance, ""  # in training, not in the metric
+
+    def trained_with(self, importance: np.ndarray, note: str) -> "Stages":
+        """The same seed with other shares of the objectives. `note` ends its stages' labels.
+
+        The initial model and the teachers must not read `importance`: all shares have the same.
+        """
+        other = copy(self)
+        other.importance, other._note = importance, note
+        other.context = replace(self.context, importance=importance)
+        return other
 
     def tokenize(self) -> Stored:
         tokenizer, supplied = self.spec.tokenizer, self.dataset.supplied
@@ -91,7 +104,7 @@ class Stages:
         fitting = sizes.micro_batch(model, factory.dims, self._device)
         queries = self.spec.compute.micro_batch or fitting
         return TrainContext(
-            factory, dataset.past, dataset.past_role, dataset.importance, self.seed, queries
+            factory, dataset.past, dataset.past_role, self.importance, self.seed, queries
         )
 
     def pretrain(self) -> Stored:
@@ -115,22 +128,21 @@ class Stages:
     def calibrate(self, initial: Stored, teachers: Models) -> SharedStages:
         requests, models = self.spec.calibration.requests, {"calibration": initial}
         found = self._discrepancies("calibrate", "{}", models, teachers, requests)["calibration"]
-        sums, importance = map(torch.from_numpy, (found.arrays["sums"], self.dataset.importance))
+        sums, importance = map(torch.from_numpy, (found.arrays["sums"], self.importance))
         try:
             calibration = calibration_from(sums, list(teachers), importance)
         except ValueError as error:
             raise RunError(f"{error}. Raise teachers.steps or teachers.learning_rate") from error
         return SharedStages(initial, teachers, found, calibration)
 
-    def joint_sft(self, shared: SharedStages) -> Stored:
+    def joint_sft(self, initial: Stored) -> Stored:
         budget = joint_sft_budget(self.spec, self.dataset.sizes.objective_rows)
-        mix = self.dataset.importance
-        return self._fine_tuned("distill", JOINT_SFT, shared.initial, mix, budget)
+        return self._fine_tuned("distill", JOINT_SFT, initial, self.importance, budget)
 
     def weight_average(self, shared: SharedStages) -> Stored:
         def compute(_: Checkpointer) -> Output:
             weights = [as_tensors(teacher.arrays) for teacher in shared.teachers.values()]
-            average = weight_average(weights, self.dataset.importance.tolist())
+            average = weight_average(weights, self.importance.tolist())
             return as_arrays(average), {"curve": [], "requests": 0}
 
         stage = self._stage("distill", self._teaching(shared), "weight-average")
@@ -202,10 +214,10 @@ class Stages:
         return [contents, limits, self.dataset.cuts[0], self.spec.model.model_dump()]
 
     def _teaching(self, shared: SharedStages) -> list[Any]:
-        return [[teacher.digest for teacher in shared.teachers.values()], self.dataset.importance]
+        return [[teacher.digest for teacher in shared.teachers.values()], self.importance]
 
     def _stage(self, kind: str, inputs: list[Any], label: str) -> Stage:
-        return Stage(kind, [self.seed, inputs], f"seed {self.seed}, {label}")
+        return Stage(kind, [self.seed, inputs], f"seed {self.seed}, {label}{self._note}")
 
     def _together(self, stages: dict[str, Stage], compute: ComputeNamed) -> Models:
         """Computes the missing ones, as many at once as fit in memory."""

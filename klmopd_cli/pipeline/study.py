@@ -24,7 +24,7 @@ from klmopd_cli.results.schema import SHARED_STAGES
 from klmopd_cli.serving.exports import Destination, TrainingData, check_export
 from klmopd_cli.serving.model import load_model
 from klmopd_cli.spec.experiment import Spec, experiment_name
-from klmopd_cli.spec.systems import ARMS, reference_systems
+from klmopd_cli.spec.systems import ARMS, JOINT_SFT, reference_systems
 from klmopd_cli.store.files import restore
 from klmopd_cli.store.stage_store import Store, Stored
 from klmopd_cli.training.custom_arm import load_custom_arm
@@ -51,12 +51,16 @@ class Request(NamedTuple):
             return "calibrate"
         return "train" if self.rebuild_models else "ablate"
 
+    @property
+    def with_teachers(self) -> bool:
+        return self.arms != [JOINT_SFT]
+
 
 def run_study(spec: Spec, request: Request, progress: Progress) -> pd.DataFrame:
     out = request.out
     check_available(out / experiment_name(spec, request.final))
     device = choose_rank_device(request.device)
-    loaded = {arm: load_custom_arm(arm) for arm in request.arms if arm not in ARMS}
+    loaded = {arm: load_custom_arm(arm) for arm in request.arms if arm not in (*ARMS, JOINT_SFT)}
     arms = [loaded[arm].name if arm in loaded else arm for arm in request.arms]
     if len(set(arms)) < len(arms):
         raise InputError("two of your own arms have the same file name and function; rename one")
@@ -79,10 +83,17 @@ def run_study(spec: Spec, request: Request, progress: Progress) -> pd.DataFrame:
 
     systems = [SHARED_STAGES, *arms]
     if arms and dataset.eval_set:
-        systems += reference_systems(list(spec.objectives))
-    systems += [name for name in request.baselines if name not in systems]
+        systems += reference_systems(list(spec.objectives) if request.with_teachers else [])
+    systems = list(dict.fromkeys([*systems, *request.baselines]))
     runner = SeedRunner(
-        dataset, reading, results, systems, request.seeds, custom_arms, request.rebuild_models
+        dataset,
+        reading,
+        results,
+        systems,
+        request.seeds,
+        custom_arms,
+        request.rebuild_models,
+        request.with_teachers,
     )
     try:
         _run_seeds(runner, request, device, progress)

@@ -102,7 +102,9 @@ class Results:
             if items:
                 folder.write(folder.items_path(seed), items)
             place = (seed, record["row"], record.get("version"))
-            if folder.record(*place) is None:
+            filed = folder.record(*place)
+            # One from a run without teachers gives way to the same with them.
+            if filed is None or filed["lineage"].keys() < record["lineage"].keys():
                 write_json(folder.record_path(*place), {"fingerprint": self._fingerprint} | record)
             # Publishing reads every record, so a large study does it less often.
             if (started := perf_counter()) >= self._next_publishing:

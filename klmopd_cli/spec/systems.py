@@ -82,8 +82,13 @@ def is_student(name: str) -> bool:
     return system(name).kind in (Kind.DISTILLED, Kind.MERGED, Kind.FINE_TUNED)
 
 
+def default_arm(objectives: int) -> str:
+    """With one objective there is nothing to distil."""
+    return "kl-mopd" if objectives > 1 else JOINT_SFT
+
+
 def reference_systems(objectives: list[str]) -> list[str]:
-    """Those that are scored beside any arm."""
+    """Those that are scored beside any arm, with a teacher for each of `objectives`."""
     names = [name for name in SYSTEMS if is_reference(name) and SYSTEMS[name].by_default]
     teachers = [TEACHER_PREFIX + objective for objective in objectives]
     return [each for name in names for each in (teachers if name == TEACHER_PREFIX else [name])]

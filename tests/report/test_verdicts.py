@@ -179,6 +179,14 @@ def test_an_arm_that_any_baseline_beats_is_not_better(run, rival):
     assert (code(0.301), code(0.4)) == (0, 3)
 
 
+@pytest.mark.parametrize(("recent", "code"), [(LOW, 0), ([0.201, 0.2, 0.202], 3)])
+def test_joint_sft_must_beat_the_best_baseline(run, recent, code):
+    scores = {"joint-sft": HIGH, "popular": [0.01] * 3, "recent": recent}
+    result = run("-", "--require-better", "joint-sft", stdin=metrics_text(scores))
+    assert result.exit_code == code and "against recent" in result.stderr.splitlines()[-1]
+    assert "istillation" not in result.stderr
+
+
 def test_on_taobao_without_copying_a_gain_over_mopd_is_not_enough(run):
     result = run(REFERENCE / "taobao+model.copy_history=false", "--require-better", "kl-mopd")
     assert result.exit_code == 3 and "kl-mopd beats mopd, but recent beats it" in result.stderr

@@ -15,36 +15,27 @@ from klmopd_cli.store.stage_store import Stored
 from klmopd_cli.training.distillation import kl_quantities, kl_values
 
 
-def lineage(stages: Stages, shared: SharedStages) -> dict[str, str]:
+def lineage(stages: Stages, initial: Stored, shared: SharedStages | None) -> dict[str, str]:
     """The contents that a seed's rows must have in common to be compared."""
-    parts = {"ids": stages.ids, "initial": shared.initial, SHARED_STAGES: shared.discrepancies}
-    return {part: stored.digest for part, stored in (parts | shared.teachers).items()}
+    parts = {"ids": stages.ids, "initial": initial}
+    if shared:
+        parts |= {SHARED_STAGES: shared.discrepancies} | shared.teachers
+    return {part: stored.digest for part, stored in parts.items()}
 
 
-def shared_record(stages: Stages, shared: SharedStages) -> Record:
-    calibration = shared.calibration
-    trained = [("pretrain", "initial", shared.initial)]
-    trained += [("teacher", name, teacher) for name, teacher in shared.teachers.items()]
+def shared_record(stages: Stages, initial: Stored, shared: SharedStages | None) -> Record:
+    """`shared` is None in a run without teachers."""
+    trained = [("pretrain", "initial", initial)]
+    if shared:
+        trained += [("teacher", name, teacher) for name, teacher in shared.teachers.items()]
     tokenizing = stages.ids.facts["seconds"] + stages.statistics.facts["seconds"]
-    cells = list(np.ndindex(*calibration.weights.shape))
     codes, size = stages.ids.arrays["codes"], stages.spec.tokenizer.codebook_size
     usage = [np.bincount(column) for column in codes.T]
     tables = {
-        "calibration": [
-            [
-                stages.objectives[teacher],
-                position + 1,
-                float(calibration.discrepancy[teacher, position]),
-                float(calibration.weights[teacher, position]),
-                int(calibration.prefixes[position]),
-            ]
-            for teacher, position in cells
-        ],
         "timings": [
             _timing("read", "", stages.reading),
             ["tokenize", "", tokenizing, stages.ids.facts["requests"]],
             *(_timing(*each) for each in trained),
-            _timing("calibrate", "", shared.discrepancies),
         ],
         "curves": [point for each in trained for point in _curve(*each)],
         "code_usage": [
@@ -52,26 +43,42 @@ def shared_record(stages: Stages, shared: SharedStages) -> Record:
             for position, counts in enumerate(usage, 1)
         ],
     }
-    used = [stages.reading, stages.statistics, stages.ids, shared.discrepancies]
+    used = [stages.reading, stages.statistics, stages.ids, *(each[2] for each in trained)]
+    errors = []
+    if shared:
+        calibration = shared.calibration
+        tables["calibration"] = [
+            [
+                stages.objectives[teacher],
+                position + 1,
+                float(calibration.discrepancy[teacher, position]),
+                float(calibration.weights[teacher, position]),
+                int(calibration.prefixes[position]),
+            ]
+            for teacher, position in np.ndindex(*calibration.weights.shape)
+        ]
+        tables["timings"].append(_timing("calibrate", "", shared.discrepancies))
+        used.append(shared.discrepancies)
+        errors = calibration.standard_error.flatten().tolist()
     return {
         "row": SHARED_STAGES,
-        "lineage": lineage(stages, shared),
-        "files": [stored.file for stored in (*used, *(each[2] for each in trained))],
-        "standard_errors": [float(calibration.standard_error[cell]) for cell in cells],
+        "lineage": lineage(stages, initial, shared),
+        "files": [stored.file for stored in used],
+        "standard_errors": errors,
         "tables": tables,
     }
 
 
 def model_record(
     stages: Stages,
-    shared: SharedStages,
+    origin: dict[str, str],
     system: str,
     version: str | None,
     model: Stored,
     lists: Stored | None,
     final_kl: Stored | None,
 ) -> Record:
-    """A final study has no lists, and only students have a final KL."""
+    """`origin` is the seed's `lineage`. A final study has no lists; only students have a KL."""
     dataset = stages.dataset
     parts = {"statistics": stages.statistics, "ids": stages.ids, "weights": model}
     tables: dict[str, list[Any]] = {
@@ -97,7 +104,7 @@ def model_record(
     return {
         "row": system,
         "version": version,
-        "lineage": lineage(stages, shared) | {system + (version or ""): model.digest},
+        "lineage": origin | {system + (version or ""): model.digest},
         "model": {part: [stored.file, stored.digest] for part, stored in parts.items()},
         "lists": [lists.file, lists.digest] if lists else None,
         "files": files,

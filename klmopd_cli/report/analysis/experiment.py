@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from klmopd_cli.report.document import counted
-from klmopd_cli.spec.systems import CUSTOM_ARM, Kind, is_reference, system, system_order
+from klmopd_cli.spec.systems import CUSTOM_ARM, JOINT_SFT, Kind, is_reference, system, system_order
 
 JOINT = "joint"
 INITIAL = "initial"
@@ -58,7 +58,7 @@ class Experiment:
     ) -> "Experiment":
         """As if only these seeds and arms had been run. The other systems stay."""
         kept_seeds = set(self.seeds if seeds is None else seeds)
-        dropped = set() if arms is None else set(self.arms).difference(arms)
+        dropped = set() if arms is None else set(self.arms).difference(arms, [JOINT_SFT])
         scores: Scores = {}
         for measure, systems in self.scores.items():
             for name in systems.keys() - dropped:
@@ -79,7 +79,9 @@ class Experiment:
 
     @cached_property
     def arms(self) -> list[str]:
-        return [n for n in self.systems if not is_reference(n) and n not in self.baselines]
+        """Where nothing was distilled, as with one objective, `joint-sft` is the arm."""
+        arms = [n for n in self.systems if not is_reference(n) and n not in self.baselines]
+        return arms or [name for name in self.systems if name == JOINT_SFT]
 
     def _is_external(self, name: str) -> bool:
         """Are these someone's own lists, filed by `klmopd score`?"""
@@ -98,6 +100,11 @@ class Experiment:
     @cached_property
     def objectives(self) -> list[str]:
         return list(dict.fromkeys(m.objective for m in self.scores if m.objective != JOINT))
+
+    @property
+    def parts(self) -> list[str]:
+        """The objectives to show beside the joint score. A single one would only repeat it."""
+        return self.objectives if len(self.objectives) > 1 else []
 
     @cached_property
     def measures(self) -> list[Measure]:

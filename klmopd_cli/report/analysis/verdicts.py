@@ -44,7 +44,7 @@ def bottom_line(experiment: Experiment, lines: dict[Pair, Comparison]) -> list[V
         return [Verdict(reason, "caution")]
     model, baseline = lead(experiment), best_baseline(experiment)
     verdicts = [_best_system(experiment)]
-    if experiment.arms:
+    if model != JOINT_SFT:
         verdicts.append(_verdict(DID_IT_HELP, lines.get((model, JOINT_SFT)), model, JOINT_SFT))
     line = lines.get((model, baseline)) if baseline else None
     return [*verdicts, _verdict(IS_IT_WORTH_IT, line, model, baseline or "a baseline")]
@@ -53,14 +53,16 @@ def bottom_line(experiment: Experiment, lines: dict[Pair, Comparison]) -> list[V
 def check_better(experiment: Experiment, arm: str, baseline: str | None) -> tuple[bool, str]:
     """Whether the arm's printed verdict is a gain and no baseline beats it, and why."""
     name, other = experiment.name, baseline or system(arm).compared_with
-    if arm not in experiment.arms:
+    if arm == JOINT_SFT and arm in experiment.systems:
+        other = baseline or best_baseline(experiment)
+    elif arm not in experiment.arms:
         raise InputError(
             f"{name} has no arm {arm!r}; its arms are {', '.join(experiment.arms) or 'none'}. "
             "Run the arm, or choose other experiments with --experiment."
         )
     if other is None or other == arm:
         raise InputError(f"{arm} has nothing to be compared with. Name a system with --baseline.")
-    line = comparisons(experiment, baseline).get((arm, other))
+    line = comparisons(experiment, baseline, [(arm, other)]).get((arm, other))
     if line is None:
         raise InputError(
             f"{name} has no seed with joint recall for both {arm} and {other}. "

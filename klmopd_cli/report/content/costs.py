@@ -2,9 +2,7 @@
 
 from klmopd_cli.report.analysis.view import View
 from klmopd_cli.report.document import TextTable
-from klmopd_cli.spec.systems import system
-
-PARTS = ["IDs and pretraining", "teachers", "calibration", "own training"]
+from klmopd_cli.spec.systems import JOINT_SFT, system
 
 
 def cost_table(view: View) -> TextTable | None:
@@ -18,21 +16,20 @@ def cost_table(view: View) -> TextTable | None:
             s for (stage, name), s in seconds.items() if stage in stages and by in (None, name)
         )
 
+    teaching = ["teachers", "calibration"] if (timings["stage"] == "teacher").any() else []
+    header = ["system", "IDs and pretraining", *teaching, "own training", "total", "scoring"]
     rows = []
     for name in view.systems:
         if not any(timed == name for _, timed in seconds):
             continue
-        is_arm = name in experiment.arms
-        parts = [
-            0 if name in experiment.baselines else spent("read", "tokenize", "pretrain"),
-            spent("teacher") if is_arm else 0,
-            spent("calibrate") if is_arm and system(name).calibrated else 0,
-            spent("teacher", "distill", "baseline", by=name),
-        ]
+        is_arm = name in experiment.arms and name != JOINT_SFT
+        parts = [0 if name in experiment.baselines else spent("read", "tokenize", "pretrain")]
+        if teaching:
+            parts.append(spent("teacher") if is_arm else 0)
+            parts.append(spent("calibrate") if is_arm and system(name).calibrated else 0)
+        parts.append(spent("teacher", "distill", "baseline", by=name))
         rows.append(
             [name, *(f"{s:,.1f}" for s in (*parts, sum(parts), spent("evaluate", by=name)))]
         )
     caption = "Mean seconds per seed. A shared stage counts in full for each system that needs it."
-    return (
-        TextTable("Cost", ["system", *PARTS, "total", "scoring"], [rows], caption) if rows else None
-    )
+    return TextTable("Cost", header, [rows], caption) if rows else None

@@ -25,7 +25,8 @@ def slice_tables(view: View, everything: bool = False) -> list[TextTable]:
         systems = [name for name in systems if name in compared]
     objectives = [JOINT]
     if everything or view.filters.get("objective"):
-        objectives = [o for o in (JOINT, *experiment.objectives) if view.allows(objective=o)]
+        known = experiment.objectives if view.filters.get("objective") else experiment.parts
+        objectives = [o for o in (JOINT, *known) if view.allows(objective=o)]
     return [table for name in objectives if (table := _slice_table(view, name, systems))]
 
 

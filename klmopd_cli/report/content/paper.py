@@ -78,15 +78,19 @@ def _marks(view: View, measure: Measure) -> dict[str, str]:
 
 def _caption(views: list[View], spread: bool) -> str:
     experiments = [view.experiment for view in views]
-    model = " or ".join(dict.fromkeys(map(lead, experiments)))
+    models = list(dict.fromkeys(map(lead, experiments)))
+    distilled = " or ".join(name for name in models if name != JOINT_SFT)
     sentences = ["± is the standard deviation over seeds."] if spread else []
     sentences.append(
         "Bold: best. Marks are significant differences in joint recall at the largest cutoff, "
-        "with Holm p < 0.05 over seeds and over users. "
-        f"↑ ↓: above or below {views[0].baseline or 'the arm that it differs from in one thing'}. "
-        f"†: the winner of {model} against {JOINT_SFT}. "
-        f"‡: the winner of {model} against the best baseline."
+        "with Holm p < 0.05 over seeds and over users."
     )
+    if distilled or views[0].baseline:
+        other = views[0].baseline or "the arm that it differs from in one thing"
+        sentences.append(f"↑ ↓: above or below {other}.")
+    if distilled:
+        sentences.append(f"†: the winner of {distilled} against {JOINT_SFT}.")
+    sentences.append(f"‡: the winner of {' or '.join(models)} against the best baseline.")
     exceptions = {
         "Tested over seeds alone": [e.name for e in experiments if not e.user_totals],
         "Simulated data": [e.name for e in experiments if e.is_simulated],

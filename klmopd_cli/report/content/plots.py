@@ -76,7 +76,12 @@ def _curves(view: View) -> Iterator[Plot]:
     wanted = [
         ("loss-pretrain", "Pretraining loss", "pretrain", "loss"),
         ("loss-teachers", "The teachers' losses", "teacher", "loss"),
-        ("loss-distill", "Each arm's loss", "distill", "loss"),
+        (
+            "loss-distill",
+            "Each arm's loss" if view.experiment.parts else "Fine-tuning loss",
+            "distill",
+            "loss",
+        ),
         *(
             (f"kl-{name}", f"KL to the {name} teacher", "distill", f"kl/{name}")
             for name in view.experiment.objectives

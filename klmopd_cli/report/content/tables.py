@@ -39,7 +39,7 @@ def ablation_table(view: View) -> TextTable | None:
             answer = first if line.difference > 0 else second
         else:
             answer = bound_text(line) if line.judged else "cannot tell"
-        changes = [relative_change(experiment, pair, name) for name in experiment.objectives]
+        changes = [relative_change(experiment, pair, name) for name in experiment.parts]
         joint = arrow(line) + change_text(line, line.difference)
         rows.append([question, answer, joint, *map(percent, changes)])
     if not rows:
@@ -49,17 +49,23 @@ def ablation_table(view: View) -> TextTable | None:
         caption.append("Within: no detectable difference, and a 95% bound either way.")
     if any(line.judged and line.by_users is None for line in lines):
         caption.append("There is no interval over users: that needs the experiment's folder.")
-    header = ["question", "answer", JOINT, *experiment.objectives]
+    header = ["question", "answer", JOINT, *experiment.parts]
     return TextTable("Ablations", header, [rows], " ".join(caption), labels=2)
 
 
 def scores_table(view: View, everything: bool = False) -> TextTable | None:
-    """The largest cutoff's recalls and joint figures, unless the filters choose the columns."""
+    """The largest cutoff's recalls and joint figures, unless the filters choose the columns.
+
+    One objective leaves room for recall and NDCG at every cutoff, as papers give them.
+    """
     experiment, measures = view.experiment, view.measures
     primary, tested = experiment.primary, measures
     if primary and not everything and not view.chooses_measures:
         largest = [m for m in measures if m.k == primary.k]
         measures = [m for m in largest if m.metric == "recall" or m.objective == JOINT]
+        if len(experiment.objectives) == 1:
+            usual = [m for m in view.measures if m in largest or m.metric in ("recall", "ndcg")]
+            measures = [m for m in usual if m.objective == JOINT]
         tested = [primary]
     if not measures:
         return None
