@@ -10,7 +10,7 @@ from scipy import stats
 
 from klmopd_cli.report.analysis.comparison import comparisons
 from klmopd_cli.report.reading.paths import read_paths
-from klmopd_cli.spec.systems import ARMS, MAIN_ARMS
+from klmopd_cli.spec.systems import MAIN_ARMS
 
 ROOT = Path(__file__).parents[1]
 REFERENCE = ROOT / "results" / "reference"
@@ -78,7 +78,8 @@ def test_the_figures_are_those_of_the_reference_results(page):
 
 def test_the_reference_study_is_whole():
     logs = ("taobao", "online-retail", "kuairand", "simulated-shop")
-    wanted = {log + suffix: ARMS for log in logs for suffix in ("", "+model.copy_history=false")}
+    every = (*MAIN_ARMS, "weight-average", "posterior-mixture", "smopd-style", "trust-mopd-style")
+    wanted = {log + suffix: every for log in logs for suffix in ("", "+model.copy_history=false")}
     wanted |= dict.fromkeys(("kuairand-small-tiger", "kuairand-reg4rec-style"), MAIN_ARMS)
     assert {path.parent.name for path in REFERENCE.glob("*/metrics.csv")} == set(wanted)
     for experiment, arms in wanted.items():

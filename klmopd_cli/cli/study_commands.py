@@ -64,7 +64,7 @@ def train(
     """
     where = {"device": device, "jobs": jobs, "out": out}
     what = {"arms": arms or None, "final": final, "export": export, "force": force}
-    what |= {"baselines": baselines or ()}
+    what |= {"baselines": baselines or []}
     metrics = _run(spec, seed_count, seeds, overrides, quiet, **where, **what)
     if metrics is None:
         return
@@ -81,6 +81,10 @@ def ablate(
     spec: o.SpecArgument = None,
     arms: o.Arms = None,
     all_arms: Annotated[bool, typer.Option("--all", help="Add the further arms.")] = False,
+    front: Annotated[
+        bool,
+        typer.Option("--front", help="Also train each arm at five shares of the first objective."),
+    ] = False,
     baselines: o.Baselines = None,
     seed_count: o.SeedCount = None,
     seeds: o.Seeds = None,
@@ -94,7 +98,7 @@ def ablate(
     """Compare KL-MOPD with its baseline and three ablations."""
     where = {"device": device, "jobs": jobs, "out": out}
     chosen = [*ARMS, *(arms or ())] if all_arms else arms or MAIN_ARMS
-    what = {"arms": chosen, "baselines": baselines or (), "rebuild_models": False}
+    what = {"arms": chosen, "baselines": baselines or (), "front": front, "rebuild_models": False}
     metrics = _run(spec, seed_count, seeds, overrides, quiet, **where, **what)
     if metrics is not None:
         show_metrics(metrics, format, quiet)

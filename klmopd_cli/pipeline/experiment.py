@@ -24,6 +24,7 @@ def run_experiment(
     baselines: Sequence[str] = (),
     seeds: int | Iterable[int] | None = None,
     overrides: Sequence[str] = (),
+    front: bool = False,
     final: bool = False,
     export: StrPath | None = None,
     force: bool = False,
@@ -39,12 +40,14 @@ def run_experiment(
     to the default ones, and may be `["all"]`. `seeds` is a count or the seeds themselves. The arm
     is `kl-mopd` by default, or `joint-sft` with one objective. With `arms=[]`, it stops after the
     calibration. `attrs["folder"]` of the result is the experiment's folder, or None in all but the
-    first process of `torchrun`.
+    first process of `torchrun`. `front` is `ablate`'s option, and writes `front.csv` there.
     """
     if any(isinstance(names, str) for names in (arms, baselines, overrides)):
         raise InputError("`arms`, `baselines` and `overrides` are lists, as in arms=['kl-mopd']")
     if baselines and final:
         raise InputError("--final scores nothing, so --baseline cannot go with it")
+    if front and (final or (arms is not None and not arms)):
+        raise InputError("a front is made of scored arms, so it needs an arm and cannot be final")
     baselines = _chosen_baselines(baselines)
     for arm in arms or ():
         if arm in BASELINES:
@@ -54,9 +57,11 @@ def run_experiment(
         check_arm(arm)
     loaded = load_spec(None if spec is None else os.fspath(spec), overrides)
     arms = [default_arm(len(loaded.objectives))] if arms is None else list(dict.fromkeys(arms))
-    if len(loaded.objectives) == 1 and arms != [JOINT_SFT]:
+    if len(loaded.objectives) == 1 and (front or arms != [JOINT_SFT]):
         asked = "`klmopd ablate`" if arms else "`klmopd calibrate`"
-        if arms and rebuild_models:
+        if front:
+            asked = "--front"
+        elif arms and rebuild_models:
             asked = f"--arm {next(arm for arm in arms if arm != JOINT_SFT)}"
         raise InputError(
             f"{asked} needs two or more objectives, each with its teacher, and {loaded.name} has "
@@ -79,7 +84,7 @@ def run_experiment(
 
     destination = Destination(Path(export), force) if export else None
     request = Request(
-        arms, baselines, chosen, final, destination, device, jobs, Path(out), rebuild_models
+        arms, baselines, chosen, final, destination, device, jobs, Path(out), rebuild_models, front
     )
     return run_study(loaded, request, progress or Progress())
 

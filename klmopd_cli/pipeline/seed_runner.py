@@ -14,6 +14,7 @@ from klmopd_cli.pipeline.baseline_stages import BaselineStages
 from klmopd_cli.pipeline.data_stages import stored_statistics
 from klmopd_cli.pipeline.dataset import Dataset
 from klmopd_cli.pipeline.recording.records import baseline_record
+from klmopd_cli.pipeline.run_front import run_front
 from klmopd_cli.pipeline.run_seed import run_seed
 from klmopd_cli.pipeline.stages import Stages
 from klmopd_cli.progress import Advance, Progress
@@ -21,11 +22,14 @@ from klmopd_cli.results.csv_safety import item_table
 from klmopd_cli.results.filing import Results
 from klmopd_cli.results.folder import Record
 from klmopd_cli.results.schema import SHARED_STAGES
-from klmopd_cli.spec.systems import BASELINES
+from klmopd_cli.spec.front import SHARES
+from klmopd_cli.spec.systems import BASELINES, is_student
 from klmopd_cli.store.stage_store import Store, Stored
 from klmopd_cli.training.custom_arm import CustomArm
 
 logger = logging.getLogger(__name__)
+
+FRONT_WORK = 0.7  # the share of a seed's time that goes to the fronts, where they are asked for
 
 
 @dataclass
@@ -38,12 +42,17 @@ class SeedRunner:
     custom_arms: dict[str, CustomArm]
     rebuild_models: bool  # a system whose stored model or lists were deleted counts as missing
     with_teachers: bool  # False where `joint-sft` is the only arm
+    with_front: bool
     cores: int = 1
     _first_seed: int = 0  # the one whose use of the codebook is shown
     _statistics: Stored | None = None
 
     def pending_seeds(self) -> list[int]:
-        pending = [seed for seed in self.seeds if self._missing(seed, self.rebuild_models)]
+        pending = [
+            seed
+            for seed in self.seeds
+            if self._missing(seed, self.rebuild_models) or self._missing_points(seed)
+        ]
         self._first_seed = min(pending, default=0)
         return pending
 
@@ -60,10 +69,19 @@ class SeedRunner:
             advance(max(share - done, 0))
             done = max(share, done)
 
+        main = 1 - FRONT_WORK if self.with_front else 1
+
+        def reached_in_main(share: float) -> None:
+            reached(main * share)
+
+        def reached_in_front(share: float) -> None:
+            reached(main + (1 - main) * share)
+
         # The first optimiser imports much of PyTorch, which must not count as some stage's cost.
         torch.optim.SGD([torch.zeros(1)])
         store, statistics = Store(self.results.out, progress), self.statistics(progress)
         stages = Stages(self.dataset, self.reading, statistics, store, device, seed)
+        arms = self.custom_arms, self.with_teachers
         # Rebuilt models that differ move the seed's earlier rows away, hence a second look.
         for with_models in (self.rebuild_models, False):
             missing = self._missing(seed, with_models)
@@ -74,26 +92,35 @@ class SeedRunner:
                 threads.one_core_per_task(self.cores),
                 computing_on(device),
             ):
-                records = run_seed(stages, models, self.custom_arms, self.with_teachers, reached)
-                for record in records if models else ():
-                    self._file(stages, record)
+                if models:
+                    for record in run_seed(stages, models, *arms, reached_in_main):
+                        self._file(stages, record)
+                if points := self._missing_points(seed):
+                    for record in run_front(stages, points, *arms, reached_in_front):
+                        self._file(stages, record)
         reached(1)
         count = len(self.seeds)
         among = f" ({self.seeds.index(seed) + 1} of {count})" if count > 1 else ""
         logger.info(f"seed {seed}{among} took {perf_counter() - started:,.1f} s")
 
-    def _missing(self, seed: int, with_models: bool) -> list[str]:
+    def _missing_points(self, seed: int) -> dict[float, list[str]]:
+        """The systems that each share of the fronts still lacks."""
+        shares = SHARES if self.with_front else ()
+        points = {share: self._missing(seed, False, share) for share in shares}
+        return {share: names for share, names in points.items() if names}
+
+    def _missing(self, seed: int, with_models: bool, share: float | None = None) -> list[str]:
         store = Store(self.results.out, Progress())
 
         def is_missing(name: str) -> bool:
             custom = self.custom_arms.get(name)
             with self.results.folder() as folder:
-                record = folder.record(seed, name, custom.version if custom else None)
+                record = folder.record(seed, name, custom.version if custom else None, share)
             if record is None:
                 return True
             # A run without teachers has left out their stages, and `joint-sft`'s KL to them.
             lacks_teachers = name not in BASELINES and SHARED_STAGES not in record["lineage"]
-            if self.with_teachers and lacks_teachers:
+            if self.with_teachers and lacks_teachers and share is None:
                 return True
             if not with_models:
                 return False
@@ -101,7 +128,8 @@ class SeedRunner:
             return not all(store.holds(*part) for part in parts if part)
 
         is_first = distributed.rank() == 0
-        return [n for n in self.systems if distributed.broadcast_flag(is_first and is_missing(n))]
+        names = self.systems if share is None else [n for n in self.systems if _has_front(n)]
+        return [n for n in names if distributed.broadcast_flag(is_first and is_missing(n))]
 
     @contextmanager
     def _baselines_around(self, names: list[str], store: Store, seed: int) -> Iterator[None]:
@@ -134,3 +162,7 @@ class SeedRunner:
                 f"codes used by position: {', '.join(map(str, used))} of {size[0]}; "
                 f"items on the fullest: {', '.join(f'{share:.0%}' for share in fullest)}"
             )
+
+
+def _has_front(name: str) -> bool:
+    return name != SHARED_STAGES and is_student(name)

@@ -44,6 +44,7 @@ class Request(NamedTuple):
     jobs: int | None  # None for as many as suit the machine
     out: Path
     rebuild_models: bool  # those that were deleted, though their results are on record
+    front: bool = False
 
     @property
     def command(self) -> str:
@@ -94,6 +95,7 @@ def run_study(spec: Spec, request: Request, progress: Progress) -> pd.DataFrame:
         custom_arms,
         request.rebuild_models,
         request.with_teachers,
+        request.front,
     )
     try:
         _run_seeds(runner, request, device, progress)

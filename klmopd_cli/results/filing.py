@@ -101,7 +101,7 @@ class Results:
                     break
             if items:
                 folder.write(folder.items_path(seed), items)
-            place = (seed, record["row"], record.get("version"))
+            place = (seed, record["row"], record.get("version"), record.get("share"))
             filed = folder.record(*place)
             # One from a run without teachers gives way to the same with them.
             if filed is None or filed["lineage"].keys() < record["lineage"].keys():

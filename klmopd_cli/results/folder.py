@@ -85,18 +85,24 @@ class ExperimentFolder:
     def seed_path(self, seed: int) -> Path:
         return self.path / RECORDS / f"seed-{seed}"
 
-    def record_path(self, seed: int, row: str, version: str | None = None) -> Path:
+    def record_path(
+        self, seed: int, row: str, version: str | None = None, share: float | None = None
+    ) -> Path:
+        """`share` is given for a point of a front."""
         name = row if version is None else f"own-{digest_of(row, version)}"
-        return self.seed_path(seed) / f"{name}.json"
+        folder = self.seed_path(seed) if share is None else self.seed_path(seed) / f"share-{share}"
+        return folder / f"{name}.json"
 
-    def record(self, seed: int, row: str, version: str | None = None) -> Record | None:
-        return self._read(self.record_path(seed, row, version))
+    def record(
+        self, seed: int, row: str, version: str | None = None, share: float | None = None
+    ) -> Record | None:
+        return self._read(self.record_path(seed, row, version, share))
 
     def records(self, seed: int | None = None) -> Iterator[tuple[int, Record]]:
-        for path in (self.path / RECORDS).glob(f"seed-{'*' if seed is None else seed}/*.json"):
-            number = re.fullmatch(r"seed-(\d+)", path.parent.name)
-            if number and (record := self._read(path)):
-                yield int(number[1]), record
+        for folder in (self.path / RECORDS).glob(f"seed-{'*' if seed is None else seed}"):
+            if number := re.fullmatch(r"seed-(\d+)", folder.name):
+                paths = [*folder.glob("*.json"), *folder.glob("share-*/*.json")]
+                yield from ((int(number[1]), r) for r in map(self._read, paths) if r)
 
     def external_path(self, name: str) -> Path:
         # The hash parts names that differ only in case, which some file systems do not.
@@ -201,5 +207,5 @@ class ExperimentFolder:
 def _place(entry: tuple[int, Record]) -> tuple[Any, ...]:
     """Files list their rows in one order, whatever order they were made in."""
     seed, record = entry
-    row = record["row"]
-    return seed, row != SHARED_STAGES, system_order(row), record.get("version") or ""
+    row, version = record["row"], record.get("version") or ""
+    return seed, row != SHARED_STAGES, system_order(row), version, record.get("share", 0)

@@ -13,4 +13,6 @@ COLUMNS = {
     "user_groups": ["seed", "arm", "objective", "group", "hits", "weight"],
     "diagnostics": ["seed", "arm", "objective", "quantity", "value"],
     "code_usage": ["seed", "position", "codes_used", "codebook_size", "largest_share"],
+    "front": ["seed", "arm", "share", "objective", "metric", "k", "value"],
+    "front_groups": ["seed", "arm", "share", "objective", "group", "hits", "weight"],
 }

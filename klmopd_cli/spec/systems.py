@@ -26,21 +26,23 @@ class System(NamedTuple):
     compared_with: str | None = None  # the arm that it differs from in one thing
     calibrated: bool = False  # its loss reads what calibration measured
     seeded: bool = False  # a baseline that is fitted anew for each seed
+    vetoable: bool = False  # its loss is a sum of reverse KLs, so one teacher can veto an item
 
 
 CUSTOM_ARM = System(Kind.DISTILLED, compared_with="mopd", calibrated=True)
 
 # In the order of tables and files.
 SYSTEMS = {
-    "kl-mopd": System(Kind.DISTILLED, True, "mopd", calibrated=True),
-    "mopd": System(Kind.DISTILLED, True),
+    "kl-mopd": System(Kind.DISTILLED, True, "mopd", calibrated=True, vetoable=True),
+    "mopd": System(Kind.DISTILLED, True, vetoable=True),
     "forward-kl": System(Kind.DISTILLED, True, "kl-mopd", calibrated=True),
-    "dynamic-weights": System(Kind.DISTILLED, True, "kl-mopd"),
+    "dynamic-weights": System(Kind.DISTILLED, True, "kl-mopd", vetoable=True),
     "pre-averaged": System(Kind.DISTILLED, True, "kl-mopd", calibrated=True),
+    "constant-weights": System(Kind.DISTILLED, False, "kl-mopd", calibrated=True, vetoable=True),
     "weight-average": System(Kind.MERGED, False, "mopd"),
     "posterior-mixture": System(Kind.DISTILLED, False, "mopd"),
     "smopd-style": System(Kind.DISTILLED, False, "mopd"),
-    "trust-mopd-style": System(Kind.DISTILLED, False, "mopd", calibrated=True),
+    "trust-mopd-style": System(Kind.DISTILLED, False, "mopd", calibrated=True, vetoable=True),
     "initial": System(Kind.INITIAL, True),
     TEACHER_PREFIX: System(Kind.TEACHER, True),  # one for each objective
     JOINT_SFT: System(Kind.FINE_TUNED, True),

@@ -75,6 +75,10 @@ def pre_averaged(r: Rollouts) -> Tensor:
     return kl(r.student, mixture(r.teachers, r.calibration.weights[:, None])).sum(1)
 
 
+def constant_weights(r: Rollouts) -> Tensor:
+    return weighted_sum(r.reverse_kl, r.calibration.weights.mean(1, keepdim=True))
+
+
 def posterior_mixture(r: Rollouts) -> Tensor:
     """The next-token form of one mixture over items: of the teachers, with their repeats added."""
     chosen = r.teachers.gather(3, r.tokens.expand(len(r.teachers), -1, -1)[..., None])[..., 0]

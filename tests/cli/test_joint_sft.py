@@ -40,7 +40,9 @@ def test_one_objective_is_exported_and_served_without_naming_the_arm(single):
     assert klmopd("recommend shop.yaml").out == exported.out != ""
 
 
-@pytest.mark.parametrize("command", ["calibrate", "ablate", "train --arm mopd"])
+@pytest.mark.parametrize(
+    "command", ["calibrate", "ablate", "ablate --front --arm joint-sft", "train --arm mopd"]
+)
 def test_what_needs_teachers_refuses_one_objective(single, command):
     assert "needs two or more objectives" in klmopd(f"{command} shop.yaml", code=2).err
     assert not Path("results").exists()

@@ -26,7 +26,13 @@ HEADERS = {
     "curves": "experiment,seed,stage,arm,step,quantity,value",
 }
 MAIN = {"kl-mopd", "mopd", "forward-kl", "dynamic-weights", "pre-averaged"}
-FURTHER = {"weight-average", "posterior-mixture", "smopd-style", "trust-mopd-style"}
+FURTHER = {
+    "constant-weights",
+    "weight-average",
+    "posterior-mixture",
+    "smopd-style",
+    "trust-mopd-style",
+}
 
 
 @pytest.mark.parametrize("name", HEADERS)

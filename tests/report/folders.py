@@ -17,6 +17,10 @@ COLUMNS = {
     "user_groups": "experiment,seed,arm,objective,group,hits,weight",
     "diagnostics": "experiment,seed,arm,objective,quantity,value",
 }
+FRONT_COLUMNS = {
+    "front": "experiment,seed,arm,share,objective,metric,k,value",
+    "front_groups": "experiment,seed,arm,share,objective,group,hits,weight",
+}
 
 
 def metrics_text(scores, name="shop", window="test", fingerprint="f1"):
@@ -34,7 +38,8 @@ def words(text):
 
 
 def write_table(folder, stem, rows):
-    frame = pd.DataFrame([(folder.name, *row) for row in rows], columns=COLUMNS[stem].split(","))
+    columns = (COLUMNS | FRONT_COLUMNS)[stem].split(",")
+    frame = pd.DataFrame([(folder.name, *row) for row in rows], columns=columns)
     frame.to_csv(folder / f"{stem}.csv", index=False, lineterminator="\n")
 
 

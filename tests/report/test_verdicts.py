@@ -124,8 +124,23 @@ def test_arms_below_a_baseline_or_below_initial_on_an_objective_are_named_with_t
     assert list(cautions(study)) == [
         "Below the best baseline, recent, on the mean: kl-mopd (-10.0%).",
         "Below initial on buy: kl-mopd (-10.0%). There teacher-click scores 0.0400 to initial's "
-        "0.1000, and under reverse KL one teacher can veto an item.",
+        "0.1000, and under reverse KL one teacher can veto an item: the likely cause for kl-mopd.",
     ]
+
+
+@pytest.mark.parametrize(
+    ("arm", "teacher", "is_veto"),
+    [
+        ("mopd", 0.07, True),
+        ("constant-weights", 0.07, True),
+        ("mopd", 0.09, False),
+        *((arm, 0.01, False) for arm in ("forward-kl", "pre-averaged", "posterior-mixture")),
+    ],
+)
+def test_the_veto_needs_a_sum_of_reverse_kls_and_a_far_worse_teacher(arm, teacher, is_veto):
+    buy = {arm: [0.09], "initial": [0.1], "teacher-click": [teacher], "teacher-buy": [0.2]}
+    (note,) = cautions(experiment({arm: [0.2]}, buy=buy))
+    assert note.startswith(f"Below initial on buy: {arm}") and ("veto" in note) == is_veto
 
 
 @pytest.mark.parametrize(("gains", "code"), [([1] * 20, 0), ([20] + [0] * 19, 3)])

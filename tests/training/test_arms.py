@@ -77,6 +77,11 @@ def pre_averaged(p, q, r):
     return plain_kl(p, weighted(r.calibration.weights[..., None], q)).sum(1)
 
 
+def constant_weights(p, q, r):
+    means = [sum(weights) / POSITIONS for weights in r.calibration.weights]
+    return weighted(means, plain_kl(p, q)).sum(1)
+
+
 def posterior_mixture(p, q, r):
     loss = 0
     for t in range(POSITIONS):

@@ -112,6 +112,30 @@ def model_record(
     }
 
 
+def front_record(
+    dataset: Dataset,
+    origin: dict[str, str],
+    system: str,
+    version: str | None,
+    share: float,
+    model: Stored,
+    lists: Stored,
+) -> Record:
+    """A point of a front is scored as any system is, under the spec's own importance."""
+    scored = dataset.scorer.tables(system, lists.arrays["lists"])
+    return {
+        "row": system,
+        "version": version,
+        "share": share,
+        "lineage": origin,
+        "files": [model.file, lists.file],
+        "tables": {
+            table: [[system, share, *cells] for _, *cells in scored[source]]
+            for table, source in (("front", "metrics"), ("front_groups", "user_groups"))
+        },
+    }
+
+
 def baseline_record(dataset: Dataset, system: str, lists: Stored, statistics: Stored) -> Record:
     record = lists_record(dataset, system, lists, statistics)
     record["tables"]["timings"] = [_timing("baseline", system, lists)]

@@ -1,13 +1,19 @@
 """Which systems are compared with which, and the one test behind every verdict."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from statistics import mean
 
 import numpy as np
 
 from klmopd_cli.report.analysis.experiment import JOINT, Experiment, Measure
+from klmopd_cli.report.analysis.fronts import (
+    difference_over_users,
+    front_pairs,
+    hypervolumes,
+    line_of,
+)
 from klmopd_cli.report.analysis.statistics import (
     ALPHA,
     Estimate,
@@ -26,7 +32,7 @@ FEWEST_USERS = 5
 
 @dataclass(frozen=True)
 class Comparison:
-    """A paired difference in the primary metric."""
+    """A paired difference in the primary metric, or in the hypervolume of two fronts."""
 
     system: str
     against: str
@@ -34,9 +40,9 @@ class Comparison:
     level: float  # the mean of `against`
     by_seeds: Estimate
     by_users: Estimate | None  # with the seeds' variance added; None without `user_groups.csv`
-    p_seeds: float  # both after Holm's correction
-    p_users: float
     judged: bool  # False with one seed, or where the experiment has an `obstacle`
+    p_seeds: float = math.nan  # both after Holm's correction
+    p_users: float = math.nan
 
     @property
     def difference(self) -> float:
@@ -82,24 +88,28 @@ def comparisons(
     """
     rivals = [(lead(experiment), name) for name in (JOINT_SFT, best_baseline(experiment)) if name]
     wanted = [*arm_pairs(experiment), *rivals, *arm_pairs(experiment, baseline), *extra]
-    recalls = experiment.recalls()
-    differences = {pair: d for pair in wanted if (d := _differences(recalls, *pair))}
+    recalls, areas = experiment.recalls(), hypervolumes(experiment)
     can_judge = obstacle(experiment) is None
-    by_seeds = [over_seeds(values.values()) for values in differences.values()]
-    by_users = [
-        _with_users(experiment, pair, list(values), estimate) if can_judge else None
-        for (pair, values), estimate in zip(differences.items(), by_seeds, strict=True)
-    ]
-    p_seeds = holm([estimate.p_value for estimate in by_seeds])
-    p_users = holm([estimate.p_value if estimate else math.nan for estimate in by_users])
-    found = {}
-    for i, (pair, values) in enumerate(differences.items()):
-        level = mean(recalls[pair[1]][seed] for seed in values)
-        judged = can_judge and len(values) > 1
-        found[pair] = Comparison(
-            *pair, list(values), level, by_seeds[i], by_users[i], p_seeds[i], p_users[i], judged
-        )
-    return found
+    tests = {pair: (pair, recalls, _difference_over_users) for pair in wanted}
+    for pair in front_pairs(experiment):
+        tests[line_of(pair)] = pair, areas, difference_over_users
+    lines = []
+    for names, (pair, scores, test_users) in tests.items():
+        if differences := _differences(scores, *pair):
+            seeds, by_seeds = list(differences), over_seeds(differences.values())
+            users = test_users(experiment, pair, seeds) if can_judge else None
+            # An observed difference holds both kinds of noise, so the test over users counts both.
+            # Two tests that each counted one kind would together pass too many that are luck.
+            by_users = over_both(by_seeds, users) if users else None
+            level = mean(scores[pair[1]][seed] for seed in seeds)
+            judged = can_judge and len(seeds) > 1
+            lines.append(Comparison(*names, seeds, level, by_seeds, by_users, judged))
+    p_seeds = holm([line.by_seeds.p_value for line in lines])
+    p_users = holm([line.by_users.p_value if line.by_users else math.nan for line in lines])
+    return {
+        (line.system, line.against): replace(line, p_seeds=p_seeds[i], p_users=p_users[i])
+        for i, line in enumerate(lines)
+    }
 
 
 def seed_tests(
@@ -175,17 +185,12 @@ def _mean_totals(experiment: Experiment, name: str, seeds: Iterable[int]) -> np.
     return np.mean([experiment.user_totals[run] for run in runs], axis=0)
 
 
-def _with_users(
-    experiment: Experiment, pair: Pair, seeds: list[int], by_seeds: Estimate
+def _difference_over_users(
+    experiment: Experiment, pair: Pair, seeds: Sequence[int]
 ) -> Estimate | None:
-    """An observed difference holds both kinds of noise, so the test over users counts both.
-
-    Two tests that each counted one kind would together pass too many differences that are luck.
-    """
     ours, theirs = (_mean_totals(experiment, name, seeds) for name in pair)
     if ours is None or theirs is None:
         return None
     importance = np.array(list(experiment.metadata.importance.values()))
     counts = importance > 0
-    users = over_users((ours - theirs)[:, counts, 0], ours[:, counts, 1], importance[counts])
-    return over_both(by_seeds, users)
+    return over_users((ours - theirs)[:, counts, 0], ours[:, counts, 1], importance[counts])

@@ -11,11 +11,18 @@ import numpy as np
 import pandas as pd
 
 from klmopd_cli.report.document import counted
+from klmopd_cli.spec.front import SHARES
 from klmopd_cli.spec.systems import CUSTOM_ARM, JOINT_SFT, Kind, is_reference, system, system_order
 
 JOINT = "joint"
 INITIAL = "initial"
-METRICS = {"recall": "Recall", "ndcg": "NDCG", "recall_new": "New-item recall"}
+METRICS = {
+    "recall": "Recall",
+    "ndcg": "NDCG",
+    "recall_new": "New-item recall",
+    "recall_cold": "Cold-item recall",
+}
+TUNING = "tuning"  # the settings that say how the others were found, and change no result
 
 
 class Measure(NamedTuple):
@@ -28,8 +35,8 @@ class Measure(NamedTuple):
 
 
 Scores = dict[Measure, dict[str, dict[int, float]]]  # by measure, system and seed
-# By system and seed: [group of users, objective, (hits, scored weight)].
-UserTotals = dict[tuple[str, int], np.ndarray]
+# By system and seed, and on a front by share: [group of users, objective, (hits, scored weight)].
+UserTotals = dict[tuple[Any, ...], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -52,6 +59,7 @@ class Experiment:
     metadata: Metadata = field(default_factory=Metadata)
     frames: dict[str, pd.DataFrame] = field(default_factory=dict)  # the other CSV files, by stem
     user_totals: UserTotals = field(default_factory=dict)
+    front_totals: UserTotals = field(default_factory=dict)
 
     def only(
         self, seeds: Iterable[int] | None = None, arms: Iterable[str] | None = None
@@ -130,6 +138,32 @@ class Experiment:
         recalls = self.recalls(objective)
         return {name: mean(recalls[name].values()) for name in self.systems if name in recalls}
 
+    @cached_property
+    def fronts(self) -> dict[str, dict[int, np.ndarray]]:
+        """Recalls as [share, objective], by system and seed. An unfinished front is left out."""
+        rows, objectives = self.frames.get("front"), list(self.metadata.importance)
+        if rows is None or self.primary is None or len(objectives) < 2:
+            return {}
+        rows = rows[(rows["metric"] == "recall") & (rows["k"] == self.primary.k)]
+        fronts: dict[str, dict[int, np.ndarray]] = {}
+        for (name, seed), own in rows.groupby(["arm", "seed"]):
+            grid = own.pivot_table("value", "share", "objective")
+            recalls = grid.reindex(index=SHARES, columns=objectives).to_numpy()
+            if not np.isnan(recalls).any():
+                fronts.setdefault(name, {})[int(seed)] = recalls
+        return {name: fronts[name] for name in self.systems if name in fronts}
+
+    @cached_property
+    def trials(self) -> dict[str, int]:
+        """How many `tune` gave each arm that trains, and `joint-sft`. Empty if none was tuned."""
+        settings, prefix = self.metadata.settings, f"{TUNING}.trials."
+        if not any(key.startswith(prefix) and count for key, count in settings.items()):
+            return {}
+        names = [n for n in self.systems if n in self.arms or n == JOINT_SFT]
+        trained = [name for name in names if system(name).kind is not Kind.MERGED]
+        # An earlier version of a researcher's own arm has `@` and a hash after its name.
+        return {name: settings.get(prefix + name.rsplit("@", 1)[0]) or 0 for name in trained}
+
     def final(self, quantity: str) -> dict[str, float]:
         """Each system's mean over seeds of a curve's value when it was scored."""
         return self._means("curves", stage="evaluate", quantity=quantity)
@@ -150,17 +184,30 @@ class Experiment:
         return self.metadata.data.get("simulated", self.name.startswith("simulated-shop"))
 
     @property
+    def is_leave_one_out(self) -> bool:
+        return self.metadata.settings.get("data.split") == "leave-one-out"
+
+    @property
+    def seen_items(self) -> str:
+        is_excluded = self.metadata.settings.get("evaluation.exclude_seen")
+        return f"seen items {'excluded' if is_excluded else 'kept'}"
+
+    @property
     def context(self) -> str:
         """The data, window, backbone and copying, as far as they are known."""
         settings, label = self.metadata.settings, str(self.metadata.data.get("label", ""))
         if self.is_simulated:
             label = f"{label} (simulated data)" if label else "simulated data"
         facts = [label or "data not recorded"]
-        facts.append(f"{self.window} window" if self.window else "window not recorded")
+        if self.is_leave_one_out:
+            facts += ["leave-one-out", f"{self.window} targets"]
+        else:
+            facts.append(f"{self.window} window" if self.window else "window not recorded")
         if "model.backbone" in settings:
             facts.append(f"{settings['model.backbone']} backbone")
         if "model.copy_history" in settings:
             facts.append(f"copying {'on' if settings['model.copy_history'] else 'off'}")
-        if settings.get("evaluation.exclude_seen"):
-            facts.append("seen items excluded")
+        # Papers that use leave-one-out differ in this, and their figures with it.
+        if self.is_leave_one_out or settings.get("evaluation.exclude_seen"):
+            facts.append(self.seen_items)
         return ", ".join([*facts, counted(len(self.seeds), "seed")])

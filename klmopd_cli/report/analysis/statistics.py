@@ -49,14 +49,26 @@ def effective_users(weight: np.ndarray) -> np.ndarray:
 def over_users(hits: np.ndarray, weight: np.ndarray, importance: np.ndarray) -> Estimate:
     """Joint recall, or a difference in it, with a jackknife over the groups of users.
 
-    `hits` and `weight` are [group, objective]. A few heavy users make the standard error itself
-    uncertain, so the objective with the fewest effective users sets the degrees of freedom.
+    `hits` and `weight` are [group, objective].
     """
     shares = importance / importance.sum()
-    left_out = (hits.sum(axis=0) - hits) / (weight.sum(axis=0) - weight) @ shares  # [group]
     value = hits.sum(axis=0) / weight.sum(axis=0) @ shares
+    return jackknife(float(value), left_out_recalls(hits, weight) @ shares, weight)
+
+
+def left_out_recalls(hits: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """[group, ...]: the recalls without that group of users."""
+    return (hits.sum(axis=0) - hits) / (weight.sum(axis=0) - weight)
+
+
+def jackknife(value: float, left_out: np.ndarray, weight: np.ndarray) -> Estimate:
+    """`left_out` is the figure without each group, and `weight` is [group, objective].
+
+    A few heavy users make the standard error itself uncertain, so the objective with the fewest
+    effective users sets the degrees of freedom.
+    """
     error = math.sqrt((len(left_out) - 1) * left_out.var())
-    return Estimate(float(value), error, float(effective_users(weight).min()) - 1)
+    return Estimate(value, error, float(effective_users(weight).min()) - 1)
 
 
 def over_both(seeds: Estimate, users: Estimate) -> Estimate:

@@ -3,6 +3,8 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from klmopd_cli.errors import InputError
 from klmopd_cli.report.analysis.comparison import (
     Comparison,
@@ -13,6 +15,7 @@ from klmopd_cli.report.analysis.comparison import (
     obstacle,
 )
 from klmopd_cli.report.analysis.experiment import Experiment
+from klmopd_cli.report.analysis.fronts import beyond, front_pairs, line_of, main_point, on_axes
 from klmopd_cli.report.document import Verdict, decimals
 from klmopd_cli.spec.systems import JOINT_SFT, system
 
@@ -39,7 +42,7 @@ IS_IT_WORTH_IT = Wording(
 
 
 def bottom_line(experiment: Experiment, lines: dict[Pair, Comparison]) -> list[Verdict]:
-    """At most three sentences: the best system, then the model against its two rivals."""
+    """The best system, the model against its two rivals, and any fronts against each other."""
     if reason := obstacle(experiment):
         return [Verdict(reason, "caution")]
     model, baseline = lead(experiment), best_baseline(experiment)
@@ -47,7 +50,9 @@ def bottom_line(experiment: Experiment, lines: dict[Pair, Comparison]) -> list[V
     if model != JOINT_SFT:
         verdicts.append(_verdict(DID_IT_HELP, lines.get((model, JOINT_SFT)), model, JOINT_SFT))
     line = lines.get((model, baseline)) if baseline else None
-    return [*verdicts, _verdict(IS_IT_WORTH_IT, line, model, baseline or "a baseline")]
+    verdicts.append(_verdict(IS_IT_WORTH_IT, line, model, baseline or "a baseline"))
+    fronts = [(pair, lines.get(line_of(pair))) for pair in front_pairs(experiment)]
+    return verdicts + [_front_verdict(experiment, *pair, line) for pair, line in fronts if line]
 
 
 def check_better(experiment: Experiment, arm: str, baseline: str | None) -> tuple[bool, str]:
@@ -120,6 +125,23 @@ def _best_system(experiment: Experiment) -> Verdict:
     if means[others[0]] == means[best]:
         return Verdict(f"{text}, tied with {others[0]}.")
     return Verdict(f"{text}; next is {others[0]}, with {means[others[0]]:.{digits}f}.")
+
+
+def _front_verdict(experiment: Experiment, arm: str, rival: str, line: Comparison) -> Verdict:
+    """Would the rival have done as well by leaning towards one objective?"""
+    wording = Wording(
+        f"{arm} lies above the front of {rival}",
+        f"{arm} lies below the front of {rival}",
+        f"No detectable difference between the fronts of {arm} and {rival}",
+        f"whether {arm} lies above the front of {rival}",
+    )
+    verdict = _verdict(wording, line, arm, rival)
+    front = np.mean([experiment.fronts[rival][seed] for seed in line.seeds], axis=0)
+    gap = beyond(main_point(experiment, arm, line.seeds), on_axes(experiment, front))
+    if math.isnan(gap):
+        return verdict
+    text = f"{verdict.text} At its own trade-off, {arm} is {gap:+.1%} from that front, untested."
+    return Verdict(text, verdict.outcome)
 
 
 def _verdict(wording: Wording, line: Comparison | None, model: str, rival: str) -> Verdict:

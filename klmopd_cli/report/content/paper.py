@@ -95,6 +95,12 @@ def _caption(views: list[View], spread: bool) -> str:
         "Tested over seeds alone": [e.name for e in experiments if not e.user_totals],
         "Simulated data": [e.name for e in experiments if e.is_simulated],
         "Not known to be the test window": [e.name for e in experiments if e.window != "test"],
+        "The arms had unequal tuning": [
+            e.name for e in experiments if len({*e.trials.values()}) > 1
+        ],
     }
+    for each in experiments:
+        if each.is_leave_one_out:
+            exceptions.setdefault(f"Leave-one-out, with {each.seen_items}", []).append(each.name)
     sentences += [f"{text}: {', '.join(names)}." for text, names in exceptions.items() if names]
     return " ".join(sentences)

@@ -12,8 +12,12 @@ from klmopd_cli.report.analysis.comparison import Comparison
 from klmopd_cli.report.analysis.experiment import Measure
 from klmopd_cli.report.analysis.statistics import Estimate
 from klmopd_cli.report.analysis.view import View
+from klmopd_cli.report.content.front_plots import front_plots
 from klmopd_cli.report.content.panel import COLOURS, Plot, shorten, system_style
 from klmopd_cli.report.content.trade_off import trade_off_plots
+from klmopd_cli.spec.systems import JOINT_SFT
+
+HELD_OUT = "held-out loss"  # a quantity of the supervised stages' curves
 
 
 def plots(view: View) -> Iterator[Plot]:
@@ -31,6 +35,7 @@ def plots(view: View) -> Iterator[Plot]:
             title = f"{name.capitalize()} in {experiment.primary}"
             yield Plot("Differences", name, title, caption, draw, 1.2 + 0.36 * len(group))
     yield from trade_off_plots(view)
+    yield from front_plots(view)
     if (calibration := experiment.frames.get("calibration")) is not None and len(calibration):
         caption = "Each teacher's frozen share of the loss; means over seeds."
         draw = partial(_calibration, calibration)
@@ -73,26 +78,30 @@ def _curves(view: View) -> Iterator[Plot]:
         return
     curves = curves[curves["arm"].isin(view.systems)]
     quantity, stage = curves["quantity"], curves["stage"]
+    is_loss, is_plain = quantity.isin(["loss", HELD_OUT]), curves["arm"] == JOINT_SFT
     wanted = [
-        ("loss-pretrain", "Pretraining loss", "pretrain", "loss"),
-        ("loss-teachers", "The teachers' losses", "teacher", "loss"),
-        (
-            "loss-distill",
-            "Each arm's loss" if view.experiment.parts else "Fine-tuning loss",
-            "distill",
-            "loss",
-        ),
+        ("loss-pretrain", "Pretraining loss", is_loss & (stage == "pretrain")),
+        ("loss-teachers", "The teachers' losses", is_loss & (stage == "teacher")),
+        # Apart from the arms, whose losses are divergences and far smaller.
+        (f"loss-{JOINT_SFT}", f"The loss of {JOINT_SFT}", is_loss & is_plain),
+        ("loss-distill", "Each arm's loss", is_loss & (stage == "distill") & ~is_plain),
         *(
-            (f"kl-{name}", f"KL to the {name} teacher", "distill", f"kl/{name}")
-            for name in view.experiment.objectives
-            if view.allows(objective=name)
+            (f"kl-{o}", f"KL to the {o} teacher", (stage == "distill") & (quantity == f"kl/{o}"))
+            for o in view.experiment.objectives
+            if view.allows(objective=o)
         ),
     ]
-    for name, title, its_stage, its_quantity in wanted:
-        if len(chosen := curves[(stage == its_stage) & (quantity == its_quantity)]):
-            unit = "loss" if its_quantity == "loss" else "KL(student || teacher), nats"
+    for name, title, is_wanted in wanted:
+        if len(chosen := curves[is_wanted]):
+            unit = "loss" if name.startswith("loss") else "KL(student || teacher), nats"
+            caption = "Means over seeds."
+            if (chosen["quantity"] == HELD_OUT).any():
+                caption += (
+                    " Dashed: on held-out rows; if that rises, the model overfits. Seeds that "
+                    "stop at different steps have a line each."
+                )
             draw = partial(_lines, view, chosen, "step", unit, marked=False)
-            yield Plot("Training", name, title, "Means over seeds.", draw)
+            yield Plot("Training", name, title, caption, draw)
     if len(chosen := curves[quantity.str.fullmatch(r"prefix_recall/\d+")]):
         chosen = chosen.assign(step=chosen["quantity"].str.rpartition("/")[2].astype(int))
         caption = "The joint share of targets whose ID prefix is still in the beam."
@@ -101,10 +110,19 @@ def _curves(view: View) -> Iterator[Plot]:
 
 
 def _lines(view: View, curves: pd.DataFrame, x: str, y: str, axes: Axes, marked: bool) -> None:
-    means = curves.pivot_table("value", "step", "arm")
-    for name in (name for name in view.systems if name in means):
-        line, style = means[name].dropna(), system_style(view, name)
-        size = 4 if marked or len(line) == 1 else 0
-        axes.plot(line, linewidth=1.2, markersize=size, label=name, gid="series", **style)
+    for name in view.systems:
+        own = curves[curves["arm"] == name]
+        for is_held_out, rows in own.groupby(own["quantity"] == HELD_OUT):
+            seeds = rows.pivot_table("value", "step", "seed")
+            # A mean would jump at the step where one seed stopped early.
+            is_ragged = seeds.isna().any(axis=None)
+            lines = [seeds[seed].dropna() for seed in seeds] if is_ragged else [seeds.mean(axis=1)]
+            style = system_style(view, name)
+            style["linestyle"] = "--" if is_held_out else "-"
+            label = f"{name}, held out" if is_held_out else name
+            for line in lines:
+                size = 4 if marked or len(line) == 1 else 0
+                gid = "series" if line is lines[0] else None
+                axes.plot(line, linewidth=1.2, markersize=size, label=label, gid=gid, **style)
     axes.set(xlabel=x, ylabel=y)
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))

@@ -4,7 +4,12 @@ from klmopd_cli.report.analysis.cautions import cautions
 from klmopd_cli.report.analysis.verdicts import bottom_line
 from klmopd_cli.report.analysis.view import View
 from klmopd_cli.report.content.diagnostics import divergence_table, example_tables, slice_tables
-from klmopd_cli.report.content.tables import ablation_table, differences_table, scores_table
+from klmopd_cli.report.content.tables import (
+    ablation_table,
+    differences_table,
+    fronts_table,
+    scores_table,
+)
 from klmopd_cli.report.document import Block, Heading
 
 
@@ -18,7 +23,7 @@ def verdict_blocks(view: View) -> list[Block]:
 
 def summary_blocks(view: View) -> list[Block]:
     """What `train` and `ablate` end with."""
-    return [*verdict_blocks(view), *filter(None, [scores_table(view)])]
+    return [*verdict_blocks(view), *filter(None, [scores_table(view), fronts_table(view)])]
 
 
 def report_blocks(view: View) -> list[Block]:

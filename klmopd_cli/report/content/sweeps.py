@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Hashable
 from typing import Any
 
-from klmopd_cli.report.analysis.experiment import Experiment
+from klmopd_cli.report.analysis.experiment import TUNING, Experiment
 from klmopd_cli.report.analysis.view import View
 from klmopd_cli.report.content.tables import ROOM_FOR_SPREAD, mean_cells
 from klmopd_cli.report.document import Block, Heading, TextTable
@@ -72,7 +72,8 @@ def _sweep(views: list[View]) -> list[Block]:
     keys = [
         key
         for key in dict.fromkeys(key for each in settings for key in each)
-        if any(each.get(key) != settings[0].get(key) for each in settings)
+        if key.partition(".")[0] != TUNING
+        and any(each.get(key) != settings[0].get(key) for each in settings)
     ]
     labels = [[each.get(key, "default") for key in keys] for each in settings]
     header = keys

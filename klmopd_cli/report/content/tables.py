@@ -3,6 +3,8 @@
 import math
 from collections.abc import Collection, Sequence
 
+import numpy as np
+
 from klmopd_cli.report.analysis.comparison import (
     Comparison,
     arm_pairs,
@@ -10,13 +12,19 @@ from klmopd_cli.report.analysis.comparison import (
     seed_tests,
 )
 from klmopd_cli.report.analysis.experiment import JOINT, Measure
+from klmopd_cli.report.analysis.fronts import axis_names, hypervolumes
 from klmopd_cli.report.analysis.statistics import ALPHA, Estimate, mean_and_std
 from klmopd_cli.report.analysis.verdicts import bound_text, change_text, p_text
 from klmopd_cli.report.analysis.view import View
 from klmopd_cli.report.document import Best, TextTable, decimals
+from klmopd_cli.spec.front import SHARES
 
-SHORT = {"recall": "R", "ndcg": "NDCG", "recall_new": "new"}
-LEGEND = {"recall": "R: recall.", "recall_new": "new: recall of items new to the user."}
+SHORT = {"recall": "R", "ndcg": "NDCG", "recall_new": "new", "recall_cold": "cold"}
+LEGEND = {
+    "recall": "R: recall.",
+    "recall_new": "new: recall of items new to the user.",
+    "recall_cold": "cold: recall of items with no training row.",
+}
 ROOM_FOR_SPREAD = 3  # with more columns than this, only the first shows its standard deviation
 # The question that a pair of arms settles, and the answer if the first or the second wins.
 QUESTIONS = {
@@ -24,6 +32,7 @@ QUESTIONS = {
     ("forward-kl", "kl-mopd"): ("Forward or reverse KL?", "forward", "reverse"),
     ("dynamic-weights", "kl-mopd"): ("Dynamic or fixed weights?", "dynamic", "fixed"),
     ("pre-averaged", "kl-mopd"): ("Pre-averaged or separate?", "pre-averaged", "separate"),
+    ("constant-weights", "kl-mopd"): ("Constant or by position?", "constant", "by position"),
 }
 
 
@@ -121,6 +130,31 @@ def differences_table(view: View) -> TextTable | None:
         caption += " The interval over users includes the seeds' noise. p is the larger of the two."
     rows = [list(row) for row in zip(*columns.values(), strict=True)]
     return TextTable(f"Differences in {view.experiment.primary}", list(columns), [rows], caption, 2)
+
+
+def fronts_table(view: View) -> TextTable | None:
+    """Each front's hypervolume, and the joint score of its points."""
+    experiment, areas = view.experiment, hypervolumes(view.experiment)
+    if not (names := [name for name in view.systems if name in areas]):
+        return None
+    importance = experiment.metadata.importance
+    joint = [  # [system][seed, share]
+        np.average([*experiment.fronts[name].values()], axis=-1, weights=[*importance.values()])
+        for name in names
+    ]
+    columns = {"system": names}
+    if {len(each) for each in joint} != {len(experiment.seeds)}:
+        columns["seeds"] = [str(len(each)) for each in joint]
+    columns["hypervolume"] = mean_cells([areas[name].values() for name in names])
+    for i, share in enumerate(SHARES):
+        columns[str(share)] = mean_cells([each[:, i].tolist() for each in joint], spread=False)
+    first, rest = axis_names(experiment)
+    caption = (
+        f"Hypervolume: the area under the front of {rest} against {first}, from zero. Then "
+        f"{experiment.primary}, by {first}'s share in training. Bold: best."
+    )
+    rows = [list(row) for row in zip(*columns.values(), strict=True)]
+    return TextTable("Fronts", list(columns), arms_first(view, rows), caption)
 
 
 def mean_cells(

@@ -58,6 +58,10 @@ def _draw(view: View, objectives: tuple[str, str], points: Points, axes: Axes) -
             arrowprops={"arrowstyle": "-", "color": "0.8", "linewidth": 0.5, "relpos": (0, 0.5)},
             zorder=1,
         )
+    label_axes(view, objectives, axes)
+
+
+def label_axes(view: View, objectives: tuple[str, str], axes: Axes) -> None:
     k = view.experiment.primary.k if view.experiment.primary else ""
     x_label, y_label = (f"{shorten(name)} Recall@{k}" for name in objectives)
     axes.set(xlabel=x_label, ylabel=y_label)

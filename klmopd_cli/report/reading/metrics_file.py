@@ -69,6 +69,8 @@ def _checked_header(cells: list[str], location: str) -> list[str]:
             f"{location}: the header lacks {', '.join(missing)}. Give a metrics.csv, or the CSV "
             "output of `klmopd train` or `klmopd ablate`, with commas, not semicolons or tabs."
         )
+    if "share" in cells:
+        raise InputError(f"{location}: these are the rows of a front. Name the folder they lie in.")
     return cells
 
 

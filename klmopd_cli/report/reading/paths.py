@@ -109,10 +109,12 @@ def _assemble(sources: list[MetricsFile]) -> Iterator[Experiment]:
             if (parts := [s.frames[stem] for s in folders[identity] if stem in s.frames])
         }
         window = identity.window or str(metadata.settings.get("evaluation.window", ""))
-        groups = frames.pop("user_groups", None)
-        totals = {} if groups is None else user_totals(groups, list(metadata.importance))
+        totals, front_totals = (
+            user_totals(frames.pop(stem), list(metadata.importance)) if stem in frames else {}
+            for stem in ("user_groups", "front_groups")
+        )
         name = _distinct_name(identity, scores)
-        yield Experiment(name, window, _pool(pooled), metadata, frames, totals)
+        yield Experiment(name, window, _pool(pooled), metadata, frames, totals, front_totals)
 
 
 def _distinct_name(identity: Identity, everyone: Iterable[Identity]) -> str:

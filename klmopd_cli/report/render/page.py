@@ -23,7 +23,7 @@ from klmopd_cli.report.content.paper import paper_table
 from klmopd_cli.report.content.plots import plots
 from klmopd_cli.report.content.summary import verdict_blocks
 from klmopd_cli.report.content.sweeps import setting_text, sweep_blocks
-from klmopd_cli.report.content.tables import differences_table, scores_table
+from klmopd_cli.report.content.tables import differences_table, fronts_table, scores_table
 from klmopd_cli.report.document import Block, Heading, TextTable, counted
 from klmopd_cli.report.render.markup import element, to_html
 from klmopd_cli.report.render.saving import check_replaceable, save
@@ -70,6 +70,7 @@ def _experiment(view: View) -> Iterator[str]:
     tables: dict[str, Sequence[TextTable | None]] = {
         "Differences": [differences_table(view)],
         "Trade-off": [scores_table(view), teachers_table(view)],
+        "Fronts": [fronts_table(view)],
         "Where recall comes from": slice_tables(view, everything=True),
         "Example lists": example_tables(view),
         "Training": [divergence_table(view)],
