@@ -23,4 +23,7 @@ for folder in "$work"/*/; do
   kept="results/reference/$(basename "$folder")"
   mkdir -p "$kept"
   cp "$folder"/{*.csv,experiment.json,runs.jsonl,spec.yaml} "$kept"
+  for large in "$kept"/{user_groups,front_groups,curves}.csv; do
+    if [ -e "$large" ]; then gzip -9nf "$large"; fi
+  done
 done
