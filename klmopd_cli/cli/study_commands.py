@@ -58,10 +58,13 @@ def train(
     format: o.OutputFormat = None,
     quiet: o.Quiet = False,
 ) -> None:
-    """Distil one arm (kl-mopd by default), and score it beside the baselines."""
+    """Train one arm, and score it beside the baselines.
+
+    The arm is kl-mopd by default, or joint-sft where the spec has one objective.
+    """
     where = {"device": device, "jobs": jobs, "out": out}
-    what = {"arms": arms or ["kl-mopd"], "final": final, "export": export, "force": force}
-    what |= {"baselines": baselines or ()}
+    what = {"arms": arms or None, "final": final, "export": export, "force": force}
+    what |= {"baselines": baselines or []}
     metrics = _run(spec, seed_count, seeds, overrides, quiet, **where, **what)
     if metrics is None:
         return
@@ -78,6 +81,10 @@ def ablate(
     spec: o.SpecArgument = None,
     arms: o.Arms = None,
     all_arms: Annotated[bool, typer.Option("--all", help="Add the further arms.")] = False,
+    front: Annotated[
+        bool,
+        typer.Option("--front", help="Also train each arm at five shares of the first objective."),
+    ] = False,
     baselines: o.Baselines = None,
     seed_count: o.SeedCount = None,
     seeds: o.Seeds = None,
@@ -91,7 +98,7 @@ def ablate(
     """Compare KL-MOPD with its baseline and three ablations."""
     where = {"device": device, "jobs": jobs, "out": out}
     chosen = [*ARMS, *(arms or ())] if all_arms else arms or MAIN_ARMS
-    what = {"arms": chosen, "baselines": baselines or (), "rebuild_models": False}
+    what = {"arms": chosen, "baselines": baselines or (), "front": front, "rebuild_models": False}
     metrics = _run(spec, seed_count, seeds, overrides, quiet, **where, **what)
     if metrics is not None:
         show_metrics(metrics, format, quiet)

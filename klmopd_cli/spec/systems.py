@@ -26,21 +26,23 @@ class System(NamedTuple):
     compared_with: str | None = None  # the arm that it differs from in one thing
     calibrated: bool = False  # its loss reads what calibration measured
     seeded: bool = False  # a baseline that is fitted anew for each seed
+    vetoable: bool = False  # its loss is a sum of reverse KLs, so one teacher can veto an item
 
 
 CUSTOM_ARM = System(Kind.DISTILLED, compared_with="mopd", calibrated=True)
 
 # In the order of tables and files.
 SYSTEMS = {
-    "kl-mopd": System(Kind.DISTILLED, True, "mopd", calibrated=True),
-    "mopd": System(Kind.DISTILLED, True),
+    "kl-mopd": System(Kind.DISTILLED, True, "mopd", calibrated=True, vetoable=True),
+    "mopd": System(Kind.DISTILLED, True, vetoable=True),
     "forward-kl": System(Kind.DISTILLED, True, "kl-mopd", calibrated=True),
-    "dynamic-weights": System(Kind.DISTILLED, True, "kl-mopd"),
+    "dynamic-weights": System(Kind.DISTILLED, True, "kl-mopd", vetoable=True),
     "pre-averaged": System(Kind.DISTILLED, True, "kl-mopd", calibrated=True),
+    "constant-weights": System(Kind.DISTILLED, False, "kl-mopd", calibrated=True, vetoable=True),
     "weight-average": System(Kind.MERGED, False, "mopd"),
     "posterior-mixture": System(Kind.DISTILLED, False, "mopd"),
     "smopd-style": System(Kind.DISTILLED, False, "mopd"),
-    "trust-mopd-style": System(Kind.DISTILLED, False, "mopd", calibrated=True),
+    "trust-mopd-style": System(Kind.DISTILLED, False, "mopd", calibrated=True, vetoable=True),
     "initial": System(Kind.INITIAL, True),
     TEACHER_PREFIX: System(Kind.TEACHER, True),  # one for each objective
     JOINT_SFT: System(Kind.FINE_TUNED, True),
@@ -82,8 +84,13 @@ def is_student(name: str) -> bool:
     return system(name).kind in (Kind.DISTILLED, Kind.MERGED, Kind.FINE_TUNED)
 
 
+def default_arm(objectives: int) -> str:
+    """With one objective there is nothing to distil."""
+    return "kl-mopd" if objectives > 1 else JOINT_SFT
+
+
 def reference_systems(objectives: list[str]) -> list[str]:
-    """Those that are scored beside any arm."""
+    """Those that are scored beside any arm, with a teacher for each of `objectives`."""
     names = [name for name in SYSTEMS if is_reference(name) and SYSTEMS[name].by_default]
     teachers = [TEACHER_PREFIX + objective for objective in objectives]
     return [each for name in names for each in (teachers if name == TEACHER_PREFIX else [name])]
