@@ -45,6 +45,8 @@ def _settings(dataset: Dataset) -> Iterator[Fact]:
     settings = dataset.spec.model_dump(mode="json", exclude={"data", "objectives"})
     budget = joint_sft_budget(dataset.spec, dataset.sizes.objective_rows)
     settings["arms"][JOINT_SFT] = budget._asdict()
+    if len(dataset.spec.objectives) == 1:  # these stages do not run
+        del settings["teachers"], settings["calibration"], settings["distill"]
     for key, value in dotted(settings).items():
         if value is not None:
             yield key, json.dumps(value) if isinstance(value, bool | list) else value
@@ -57,10 +59,11 @@ def _passes(dataset: Dataset) -> Iterator[tuple[str, float]]:
         rows = sizes.pretraining_rows + sizes.middle_rows
         yield "tokenizer", budget.requests / rows
     yield "pretrain", spec.pretrain.budget.requests / sizes.pretraining_rows
-    for name, rows in zip(spec.objectives, sizes.objective_rows, strict=True):
-        yield f"teacher-{name}", teacher_budget(spec, rows).requests / rows
-    yield "calibration", spec.calibration.requests / sizes.middle_requests
-    yield "distill", spec.distill.budget.requests / sizes.middle_requests
-    for arm in sorted(spec.arms.keys() - {JOINT_SFT}):
-        yield f"distill {arm}", arm_settings(spec, arm).budget.requests / sizes.middle_requests
+    if len(spec.objectives) > 1:
+        for name, rows in zip(spec.objectives, sizes.objective_rows, strict=True):
+            yield f"teacher-{name}", teacher_budget(spec, rows).requests / rows
+        yield "calibration", spec.calibration.requests / sizes.middle_requests
+        yield "distill", spec.distill.budget.requests / sizes.middle_requests
+        for arm in sorted(spec.arms.keys() - {JOINT_SFT}):
+            yield f"distill {arm}", arm_settings(spec, arm).budget.requests / sizes.middle_requests
     yield JOINT_SFT, joint_sft_budget(spec, sizes.objective_rows).requests / sizes.middle_rows

@@ -25,6 +25,7 @@ from klmopd_cli.serving.requests import Users, allowed_items, list_length, read_
 from klmopd_cli.serving.trending import Trending, with_shared_list
 from klmopd_cli.spec.loading import validate_section
 from klmopd_cli.spec.resolved import ResolvedSpec
+from klmopd_cli.spec.systems import default_arm
 from klmopd_cli.store.files import Arrays, DamagedError, flatten, read_arrays, restore
 from klmopd_cli.store.migrations import upgraded
 from klmopd_cli.store.stage_store import as_tensors
@@ -121,11 +122,11 @@ def load_model(
     arm: str | None = None,
     seed: int | None = None,
 ) -> Model:
-    """From an exported folder, or from an experiment's folder (by default `kl-mopd`, seed 0)."""
+    """From an export, or from an experiment's folder (by default `train`'s arm, seed 0)."""
     path, chosen = Path(folder), choose_device(device)
     try:
         if (path / MANIFEST).is_file():
-            return _from_experiment(path, arm or "kl-mopd", seed or 0, chosen)
+            return _from_experiment(path, arm, seed or 0, chosen)
         if not (path / MODEL_FILE).is_file():
             raise InputError(f"{path} holds no model; make one with `klmopd train --export DIR`")
         arrays, facts = read_arrays(path / MODEL_FILE)
@@ -136,12 +137,11 @@ def load_model(
     return Model(facts, upgraded(arrays, facts["format"]), chosen)
 
 
-def _from_experiment(path: Path, arm: str, seed: int, device: torch.device) -> Model:
+def _from_experiment(path: Path, arm: str | None, seed: int, device: torch.device) -> Model:
     folder = ExperimentFolder(path)
-    manifest, record = (
-        folder.manifest(),
-        folder.record(seed, arm, folder.custom_versions().get(arm)),
-    )
+    manifest = folder.manifest()
+    arm = arm or default_arm(len(manifest["settings"]["objectives"]))
+    record = folder.record(seed, arm, folder.custom_versions().get(arm))
     if not record or "model" not in record:
         raise NotTrainedError(f"{path} has no trained {arm} of seed {seed}")
     arrays: Arrays = {}
