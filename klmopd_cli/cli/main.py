@@ -16,6 +16,7 @@ from klmopd_cli.cli.recommend_command import recommend
 from klmopd_cli.cli.report_command import report
 from klmopd_cli.cli.storage_commands import clean, storage
 from klmopd_cli.cli.study_commands import ablate, calibrate, train
+from klmopd_cli.cli.tune_command import tune
 from klmopd_cli.errors import InputError, RunError
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
@@ -36,7 +37,10 @@ app = typer.Typer(
     rich_markup_mode=None,  # plain help starts three times sooner
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-COMMANDS = init, check, calibrate, train, ablate, requests, score, report, recommend, storage, clean
+COMMANDS = (
+    *(init, check, tune, calibrate, train, ablate),
+    *(requests, score, report, recommend, storage, clean),
+)
 for command in COMMANDS:
     app.command()(command)
 

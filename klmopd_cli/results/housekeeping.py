@@ -3,7 +3,8 @@
 import re
 import shutil
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from time import time
 
@@ -12,6 +13,7 @@ import pandas as pd
 from klmopd_cli.errors import InputError
 from klmopd_cli.results.folder import ExperimentFolder
 from klmopd_cli.results.schema import MANIFEST
+from klmopd_cli.results.trials import TRIALS_RECORD, TUNING_SUFFIX, TuningFolder
 from klmopd_cli.store.files import UNFINISHED
 from klmopd_cli.store.versions import STAGE_VERSIONS, STORE
 
@@ -59,6 +61,14 @@ def deletable(out: Path, experiments: Sequence[str]) -> list[Path]:
     return paths + [path for path in leftovers if time() - path.stat().st_mtime > ABANDONED_SECONDS]
 
 
+def used_only_by(folder: Path, files: Collection[str]) -> list[Path]:
+    """Those of these stage outputs that nothing else in the out folder uses."""
+    uses = _uses(folder.parent)
+    others = {file for name in uses if name != folder.name for file in uses[name]}
+    unshared = {*files} - others
+    return [path for path in _stage_files(folder.parent) if path.name in unshared]
+
+
 def delete(paths: Sequence[Path]) -> int:
     """Returns the bytes freed."""
     freed = 0
@@ -89,8 +99,13 @@ def _uses(out: Path) -> dict[str, set[str]]:
     if not out.is_dir():
         raise InputError(f"there is no folder {out}; name the results folder with --out")
     folders = [ExperimentFolder(path.parent) for path in sorted(out.glob(f"*/{MANIFEST}"))]
-    return {
+    uses = {
         folder.path.name: {file for _, record in folder.all_records() for file in record["files"]}
         for folder in folders
         if folder.is_ours()
     }
+    for path in sorted(out.glob(f"*{TUNING_SUFFIX}/{TRIALS_RECORD}")):
+        with suppress(InputError):  # the user's own folder
+            tuning = TuningFolder(path.parent)
+            uses[tuning.path.name] = tuning.files_of(tuning.files)
+    return uses

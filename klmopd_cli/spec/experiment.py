@@ -19,6 +19,7 @@ from klmopd_cli.spec.training import (
     TeachersSpec,
     TokenizerSpec,
 )
+from klmopd_cli.spec.tuning import TuningSpec
 
 MAX_NAME_BYTES = 120
 MAX_OBJECTIVES = 32
@@ -58,6 +59,7 @@ class Spec(Section):
     arms: dict[str, ArmSpec] = Field(default_factory=dict)
     evaluation: EvaluationSpec = EvaluationSpec()
     compute: ComputeSpec = ComputeSpec()
+    tuning: TuningSpec = TuningSpec()
 
     @model_validator(mode="before")
     @classmethod
@@ -80,8 +82,8 @@ class Spec(Section):
     @field_validator("objectives")
     @classmethod
     def _named_objectives(cls, objectives: dict[str, Objective]) -> dict[str, Objective]:
-        if not 2 <= len(objectives) <= MAX_OBJECTIVES:
-            raise ValueError(f"give two or more (at most {MAX_OBJECTIVES}), not {len(objectives)}")
+        if not 1 <= len(objectives) <= MAX_OBJECTIVES:
+            raise ValueError(f"give one or more (at most {MAX_OBJECTIVES}), not {len(objectives)}")
         for name in objectives:
             if not is_objective_name(name):
                 raise ValueError(

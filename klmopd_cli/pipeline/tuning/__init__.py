@@ -1,0 +1,1 @@
+"""Choosing settings on the validation window: `klmopd tune`."""
