@@ -19,6 +19,7 @@ from klmopd_cli.spec.training import (
     TeachersSpec,
     TokenizerSpec,
 )
+from klmopd_cli.spec.tuning import TuningSpec
 
 MAX_NAME_BYTES = 120
 MAX_OBJECTIVES = 32
@@ -58,6 +59,7 @@ class Spec(Section):
     arms: dict[str, ArmSpec] = Field(default_factory=dict)
     evaluation: EvaluationSpec = EvaluationSpec()
     compute: ComputeSpec = ComputeSpec()
+    tuning: TuningSpec = TuningSpec()
 
     @model_validator(mode="before")
     @classmethod
