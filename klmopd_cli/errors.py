@@ -7,3 +7,7 @@ class InputError(ValueError):
 
 class RunError(RuntimeError):
     """The input was sound, but the run failed. Exit code 1."""
+
+
+class DivergedError(RunError):
+    """A loss turned NaN or infinite, as it will again under the same settings."""

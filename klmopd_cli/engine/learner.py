@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from klmopd_cli.engine import distributed
 from klmopd_cli.engine.checkpoints import Checkpointer
-from klmopd_cli.errors import RunError
+from klmopd_cli.errors import DivergedError
 
 CURVE_POINTS = 20
 WARMUP_SHARE = 0.05
@@ -102,7 +102,7 @@ class Learner:
         """It waits for the device."""
         faulty = (~self._trace[:, 0].isfinite()).nonzero()
         if len(faulty):
-            raise RunError(
+            raise DivergedError(
                 f"{self.checkpointer.label}: the loss or its gradient turned NaN or infinite at "
                 f"step {int(faulty[0]) + 1}; nothing from this stage was stored. "
                 "Try a lower learning_rate"

@@ -20,7 +20,7 @@ from klmopd_cli.errors import InputError
 
 COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\x28\xb5\x2f\xfd": "zstd"}
 NOT_A_PART = re.compile(r"^([._]|~\$|readme|licen[cs]e)|\.(md|ya?ml|crc)$", re.IGNORECASE)
-RESULTS = ("experiment.json", "model.safetensors")  # they mark a folder that `train` wrote
+RESULTS = ("experiment.json", "model.safetensors", "trials.json")  # they mark a folder of ours
 ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 # Nearly any bytes decode as cp1252. It is ruled out by UTF-8's accents, or another script's words.
 NOT_CP1252 = re.compile(rb"\xc3[\x80-\xbf]|[\xa1-\xfe]{4}")

@@ -1,6 +1,7 @@
 """Runs an experiment from Python. The commands `calibrate`, `train` and `ablate` come here too."""
 
 import difflib
+import logging
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -13,6 +14,8 @@ from klmopd_cli.spec.systems import ARMS, BASELINES, JOINT_SFT, default_arm, is_
 
 if TYPE_CHECKING:
     import pandas as pd
+
+logger = logging.getLogger(__name__)
 
 StrPath = str | os.PathLike[str]
 
@@ -77,6 +80,12 @@ def run_experiment(
         raise InputError("--force goes with --export DIR")
     if export and len(chosen) * len(arms) != 1:
         raise InputError("--export writes one model; give one --arm and one --seed")
+    changes = {each.partition("=")[0].strip() for each in overrides} - {"name", "seeds"}
+    if changes and arms and not final and loaded.evaluation.window == "test":
+        logger.warning(
+            f"{loaded.name} is scored on the test window, which is unfit for choosing settings. "
+            "Choose them with `klmopd tune`, which uses the validation window"
+        )
 
     # Importing PyTorch takes seconds, so all that can be refused without it comes first.
     from klmopd_cli.pipeline.study import Request, run_study

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 
-from klmopd_cli.pipeline.stages import Models, SharedStages, Stages
-from klmopd_cli.spec.systems import JOINT_SFT
+from klmopd_cli.pipeline.run_seed import train_students
+from klmopd_cli.pipeline.stages import Stages
 from klmopd_cli.spec.tuning import SHARED
 from klmopd_cli.store.stage_store import Stored
 from klmopd_cli.training.custom_arm import CustomArm
@@ -24,8 +24,7 @@ def run_trials(
     initial = stages.pretrain()
     used[SHARED].append(initial)
     if len(stages.objectives) == 1:
-        model = stages.joint_sft(SharedStages(initial, {}, None, None))  # type: ignore[arg-type]
-        models = dict.fromkeys(systems, model)
+        models = dict.fromkeys(systems, stages.joint_sft(initial))
     else:
         teachers = stages.train_teachers(initial)
         used[SHARED] += teachers.values()
@@ -36,20 +35,11 @@ def run_trials(
             return {SHARED: fmean(_recall(stages, own, objective) for own, objective in pairs)}
         shared = stages.calibrate(initial, teachers)
         used[SHARED].append(shared.discrepancies)
-        models = _students(stages, shared, systems, custom_arms)
+        models = train_students(stages, initial, shared, systems, custom_arms)
     lists = stages.evaluate(models)
     for system in systems:
         used[system] += [models[system], lists[system]]
     return {system: _recall(stages, lists[system], "joint") for system in systems}
-
-
-def _students(
-    stages: Stages, shared: SharedStages, systems: Sequence[str], custom: Mapping[str, CustomArm]
-) -> Models:
-    models = stages.distill(shared, [name for name in systems if name != JOINT_SFT], custom)
-    if JOINT_SFT in systems:
-        models[JOINT_SFT] = stages.joint_sft(shared)
-    return models
 
 
 def _recall(stages: Stages, lists: Stored, objective: str) -> float:
