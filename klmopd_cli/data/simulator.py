@@ -57,7 +57,11 @@ class Rows(NamedTuple):
 
 def simulate(settings: Simulation) -> pa.Table:
     """Views, carts and purchases, in the columns user, item, time, event, price and quantity."""
-    shop = Shop(settings)
+    return run_shop(Shop(settings))[0]
+
+
+def run_shop(shop: "Shop") -> tuple[pa.Table, np.ndarray]:
+    """The log, and the ID that each item has in it."""
     views = shop.views()
     carts = shop.carts(views)
     purchases = _joined(shop.checkouts(carts), shop.replenishments(), shop.planned_purchases())
@@ -65,7 +69,7 @@ def simulate(settings: Simulation) -> pa.Table:
     event = np.repeat([0, 1, 2], [len(each.user) for each in (views, carts, purchases)])
     price = shop.price[rows.item]
     extra_units = shop.random.poisson(np.minimum(MULTIPACK_PRICE / price, MAX_EXTRA_UNITS))
-    sku = shop.random.permutation(settings.items)  # so that an ID gives nothing away
+    sku = shop.random.permutation(len(shop.price))  # so that an ID gives nothing away
     columns = {
         "user": rows.user,
         "item": sku[rows.item],
@@ -74,7 +78,7 @@ def simulate(settings: Simulation) -> pa.Table:
         "price": price,
         "quantity": np.where(event == 2, 1 + extra_units, 1),
     }
-    return pa.table(columns).filter(rows.time < shop.life)
+    return pa.table(columns).filter(rows.time < shop.life), sku
 
 
 def _joined(*parts: Rows) -> Rows:
@@ -88,7 +92,7 @@ class Shop:
         self.random = random = np.random.default_rng(settings.seed)
         self.life, items = settings.days * DAY, settings.items
         self.categories = max(2, round(CATEGORIES_PER_ROOT * items**0.5))
-        category = np.arange(items) * self.categories // items  # [item]
+        self.category = category = np.arange(items) * self.categories // items  # [item]
         self.first_item = np.searchsorted(category, np.arange(self.categories + 1))  # [category]
         between, within = PRICE_SPREAD
         level = MEDIAN_PRICE * random.lognormal(0, between, self.categories)
@@ -99,6 +103,7 @@ class Shop:
         launch = np.where(random.random(items) < LATE_SHARE, random.integers(1, PERIODS, items), 0)
         launch[self.first_item[:-1]] = 0  # no category is ever empty
         self.appeal[np.arange(PERIODS)[:, None] < launch] = 0  # [period, item]
+        self.launch = launch * self.life // PERIODS  # [item] seconds since the opening
 
         self.favourites = random.choice(self.categories, (settings.users, len(FAVOURITE_SHARES)))
         self.activity = random.gamma(ACTIVITY_SHAPE, 1 / ACTIVITY_SHAPE, settings.users)  # mean 1

@@ -1,0 +1,102 @@
+"""Opens the files behind `data.items.path`, and tells whether they are the log's own."""
+
+import json
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from klmopd_cli.errors import InputError
+from klmopd_cli.ingest.files import HEAD_BYTES, explained, find_encoding, find_files, open_text
+from klmopd_cli.ingest.formats import PARQUET, WORKBOOKS, magic_of
+from klmopd_cli.ingest.item_tables import ITEM
+from klmopd_cli.ingest.parts import find_parts, open_part
+from klmopd_cli.ingest.records import BATCH_ROWS
+from klmopd_cli.ingest.tables import Batch, Table, choices, matching_columns, plain
+from klmopd_cli.spec.data import Columns, DataSpec, Source
+from klmopd_cli.spec.items import ItemsSpec
+
+ATTRIBUTES = ("item", "attributes")  # the columns that `{item: [attributes]}` is read as
+
+
+def log_parts(data: DataSpec, items: ItemsSpec) -> list[tuple[Table, Source]]:
+    """The files of the log that `items` names; none if it names a table of its own."""
+    is_whole_log = items.path in (None, data.path)
+    named = {file.resolve() for file in find_files(items.path).values()} if items.path else set()
+    parts = []
+    for source, files in [(s, find_parts(s.path, [s])) for s in data.sources if s.path]:
+        for place, file in files.items():
+            if is_whole_log or file.resolve() in named:
+                table = open_part(file, place, source)
+                # Another sheet of the log's workbook is a table of its own.
+                if not items.sheet or table.names == open_items(file, place, items).names:
+                    parts.append((table, source))
+    return [(table, source) for table, source in parts if table.names]
+
+
+def open_items(path: Path, place: str, items: ItemsSpec) -> Table:
+    with explained(place):
+        if _holds_lists_by_key(path, items.encoding):
+            return _open_attributes(path, place, items.encoding)
+    source = Source(header=items.header, sheet=items.sheet, encoding=items.encoding)
+    if names := [name for name in (items.id, *(name for _, name in items.columns)) if name]:
+        # The openers find the sheet, the separator and the header by these columns.
+        sought = Columns.model_construct(user=names[0], item=names[0], time=names[-1])
+        source = source.model_copy(update={"columns": sought})
+    table = open_part(path, place, source)
+    if items.header and not table.fits_header:
+        raise InputError(
+            f"{place} has {len(table.names)} columns, but data.items.header names "
+            f"{len(items.header)}"
+        )
+    return table
+
+
+def id_index(table: Table, data: DataSpec, items: ItemsSpec) -> int:
+    """Unless it is stated: the column named as the log's item is, or the one named like an ID."""
+    if items.id:
+        return table.index(items.id, "data.items.id")
+    named = {source.columns.item for source in data.sources if source.columns}
+    found = [index for name in named for index in matching_columns(table.names, name)]
+    found = found or [i for i, n in enumerate(table.names) if re.fullmatch(f"id|{ITEM}", plain(n))]
+    if len(found) != 1:
+        raise InputError(
+            f"{table.place}: name its column of item IDs in data.items.id. "
+            f"{choices('', table.names)}"
+        )
+    return found[0]
+
+
+def _holds_lists_by_key(path: Path, encoding: str) -> bool:
+    if magic_of(path) in (PARQUET, *WORKBOOKS):
+        return False
+    with open_text(path, find_encoding(path, encoding, HEAD_BYTES), "replace") as text:
+        head = text.read(HEAD_BYTES)
+    opens_list = re.match(r'\s*\{\s*"[^"]*"\s*:\s*(\[\s*[^{\s]|null)', head)
+    return bool(opens_list) and not re.search(r"\}\s*\n\s*\{", head)  # those are JSON lines
+
+
+def _open_attributes(path: Path, place: str, encoding: str) -> Table:
+    """An item's row is its place in the file. A repeated key stays, to be counted or refused."""
+
+    def read(indices: list[int]) -> Iterator[Batch]:
+        with open_text(path, find_encoding(path, encoding)) as text:
+            pairs = json.load(text, object_pairs_hook=list, parse_int=sys.intern, parse_float=str)
+        for start in range(0, len(pairs), BATCH_ROWS):
+            ids, lists = zip(*pairs[start : start + BATCH_ROWS], strict=True)
+            listed = [[each] if isinstance(each, str) else each for each in lists]
+            try:
+                columns = [
+                    pa.array(ids),
+                    pa.array(listed, pa.list_(pa.string())),
+                ]
+            except (pa.ArrowException, TypeError):
+                raise InputError(
+                    f'{place} should give each item one flat list, as in {{"A1": [3, "red"]}}'
+                ) from None
+            yield start + 1 + np.arange(len(ids)), [columns[index] for index in indices]
+
+    return Table(place, ATTRIBUTES, read)
