@@ -17,11 +17,15 @@ def init(
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="Settle a key of the spec. Repeatable."),
     ] = None,
+    items: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="A table that describes the items, or the log again."),
+    ] = None,
 ) -> None:
     """Propose a commented spec for a log."""
     from klmopd_cli.ingest.init.proposal import propose_spec
 
-    write_text(propose_spec(log, overrides or (), say))
+    write_text(propose_spec(log, overrides or (), say, items))
 
 
 def check(

@@ -68,7 +68,7 @@ def _candidacy(available_from: np.ndarray) -> str:
     undated = int(np.count_nonzero(available_from == ALWAYS))
     if undated == len(available_from):
         return "always"
-    exception = f", or always for the {undated:,} that have none" if undated else ""
+    exception = f", or always for the {undated:,} without one" if undated else ""
     return f"from their available_from time{exception}"
 
 

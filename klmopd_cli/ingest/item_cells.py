@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -11,7 +10,7 @@ import pyarrow.compute as pc
 
 from klmopd_cli.data.ragged import run_heads
 from klmopd_cli.ingest.init.sample import NULL_WORDS
-from klmopd_cli.ingest.records import BATCH_ROWS, is_list
+from klmopd_cli.ingest.records import is_list
 from klmopd_cli.ingest.tables import Column, plain
 from klmopd_cli.ingest.values import PANDAS_ID, as_text
 from klmopd_cli.spec.items import ItemsSpec
@@ -75,31 +74,22 @@ def _elements(cell: str) -> str:
     return BETWEEN.join(filter(None, elements))
 
 
-def categories_of(cells: pa.Array, name: str) -> tuple[np.ndarray, np.ndarray]:
-    """The row and the hash of each value in a column from `content_cells`, in no set order."""
+def category_sets(columns: dict[str, pa.Array], rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For `rows` of columns from `content_cells`: their counts of hashes, and those in order."""
     from pandas.util import hash_array
 
-    lists = pc.split_pattern(cells, BETWEEN)
-    encoded = lists.flatten().dictionary_encode()
-    values = pc.utf8_lower(pc.utf8_normalize(encoded.dictionary, "NFKD"))
-    values = pc.replace_substring_regex(pc.utf8_trim_whitespace(values), PANDAS_ID, r"\1")
-    hashes = np.empty(len(values), np.uint64)
-    for start in range(0, len(values), BATCH_ROWS):
-        block = slice(start, start + BATCH_ROWS)
-        named = [plain(name) + BETWEEN + value for value in values[block].to_pylist()]
-        hashes[block] = hash_array(np.array(named, object), categorize=False)
-    index = encoded.indices.to_numpy()
-    is_value = np.asarray(pc.not_equal(values, ""))[index]
-    return pc.list_parent_indices(lists).to_numpy()[is_value], hashes[index[is_value]]
-
-
-def sets_of(
-    columns: Sequence[tuple[np.ndarray, np.ndarray]], rows: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """From `categories_of` each column: offsets, and each row's distinct hashes in order."""
-    row = np.concatenate([np.empty(0, np.int64), *(row for row, _ in columns)])
-    hashes = np.concatenate([np.empty(0, np.uint64), *(hashes for _, hashes in columns)])
-    order = np.lexsort((hashes, row))
-    row, hashes = row[order], hashes[order]
-    is_first = run_heads(row, hashes)
-    return np.searchsorted(row[is_first], np.arange(rows + 1)), hashes[is_first]
+    owners, hashes = [np.empty(0, np.int64)], [np.empty(0, np.uint64)]
+    for name, cells in columns.items():
+        lists = pc.split_pattern(cells.take(rows), BETWEEN)
+        encoded = lists.flatten().dictionary_encode()
+        values = pc.utf8_lower(pc.utf8_normalize(encoded.dictionary, "NFKD"))
+        values = pc.replace_substring_regex(pc.utf8_trim_whitespace(values), PANDAS_ID, r"\1")
+        named = np.array([plain(name) + BETWEEN + value for value in values.to_pylist()], object)
+        index = encoded.indices.to_numpy()
+        is_value = np.asarray(pc.not_equal(values, ""))[index]
+        owners.append(pc.list_parent_indices(lists).to_numpy()[is_value])
+        hashes.append(hash_array(named, categorize=False)[index[is_value]])
+    owner, hashed = np.concatenate(owners), np.concatenate(hashes)
+    order = np.lexsort((hashed, owner))
+    order = order[run_heads(owner[order], hashed[order])]
+    return np.bincount(owner[order], minlength=len(rows)), hashed[order]

@@ -1,8 +1,6 @@
 """From a spec's `data.items` section to an `ItemTable`."""
 
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections import Counter
 
 import numpy as np
 import pyarrow as pa
@@ -10,14 +8,14 @@ import pyarrow.compute as pc
 
 from klmopd_cli.data.items import ALWAYS, ItemTable
 from klmopd_cli.data.products import products
-from klmopd_cli.data.ragged import run_heads, stable_order
+from klmopd_cli.data.ragged import pieces, run_heads, stable_order
 from klmopd_cli.errors import InputError
 from klmopd_cli.ingest.files import find_files
-from klmopd_cli.ingest.item_cells import TEXT, categories_of, sets_of
+from klmopd_cli.ingest.item_cells import BETWEEN, TEXT, category_sets
 from klmopd_cli.ingest.item_rows import Rows, first_rows, table_rows
-from klmopd_cli.ingest.item_sources import ATTRIBUTES, log_parts, open_items
+from klmopd_cli.ingest.item_sources import ATTRIBUTES, log_parts, open_items, own_keys
 from klmopd_cli.ingest.ordering import number_by_text
-from klmopd_cli.ingest.records import open_frame
+from klmopd_cli.ingest.records import BATCH_ROWS, open_frame
 from klmopd_cli.ingest.tables import choices
 from klmopd_cli.ingest.times import UNREADABLE, read_times
 from klmopd_cli.ingest.values import by_distinct, parse_numbers
@@ -29,8 +27,8 @@ def read_items(data: DataSpec) -> tuple[ItemTable, dict[str, int]] | None:
     """The table, with counts of its rows left out and its empty cells. None without `items`."""
     if not (items := data.items):
         return None
-    with _own_keys():
-        parts = log_parts(data, items)
+    parts = log_parts(data, items)
+    with own_keys():
         if parts:
             tables = [table for table, _ in parts]
         elif items.path:
@@ -51,18 +49,8 @@ def read_items(data: DataSpec) -> tuple[ItemTable, dict[str, int]] | None:
     if parts:
         rows = first_rows(parts, data, items)
         items = items.model_copy(update={"decimal": items.decimal or parts[0][1].decimal})
-    with _own_keys():
+    with own_keys():
         return _assembled(rows if parts else table_rows(tables, data, items), items)
-
-
-@contextmanager
-def _own_keys() -> Iterator[None]:
-    """The readers' messages name the log's keys."""
-    try:
-        yield
-    except InputError as error:
-        keys = r"\bdata\.(?=(decimal|encoding|sheet|time_format)\b)"
-        raise InputError(re.sub(keys, "data.items.", str(error))) from None
 
 
 def _assembled(rows: Rows, items: ItemsSpec) -> tuple[ItemTable, dict[str, int]]:
@@ -70,26 +58,40 @@ def _assembled(rows: Rows, items: ItemsSpec) -> tuple[ItemTable, dict[str, int]]
     order = stable_order(item)
     is_first = run_heads(item[order])
     kept, copies = order[is_first], np.flatnonzero(~is_first)
-    counts = dict(rows.counts) | {"rows left out: exact duplicate": len(copies)}
-    counts = {reason: count for reason, count in counts.items() if count}
-    text, categories, numbers = pa.repeat(pa.scalar("", TEXT), len(ids)), [], []
-    available_from = rows.cells["exists_from"].to_numpy()[kept]
+    earlier, later = order[copies - 1], order[copies]  # pairs of rows of one item
+    counts = dict(rows.counts + Counter({"rows left out: exact duplicate": len(copies)}))
+    texts, categories, numbers = [], {}, [np.empty((len(ids), 0))]
+    available_from = rows.cells.pop("exists_from").to_numpy()[kept]
     for key, name in items.columns:
-        cells = rows.cells[f"{key}:{name}"].combine_chunks()
+        cells = rows.cells.pop(f"{key}:{name}").combine_chunks()
+        pa.default_memory_pool().release_unused()
         values = _parsed(rows, cells, key, name, items)
-        _refuse_differing(rows, values, order[copies - 1], order[copies], key, name)
-        cells = cells.take(kept)
-        counts[f"empty cells: {name}"] = pc.equal(cells, "").true_count
+        differs = _compared(values, earlier, key) != _compared(values, later, key)
+        _refuse_differing(rows, cells, earlier[differs], later[differs], name)
+        counts[f"empty cells: {name}"] = pc.equal(cells, "").take(kept).true_count
         if key == "text":
-            text = pc.utf8_trim(pc.binary_join_element_wise(text, cells, pa.scalar(" ", TEXT)), " ")
+            texts.append(cells)
         elif key == "categories":
-            categories.append(categories_of(cells, name))
+            categories[name] = cells
         elif key == "numbers":
             numbers.append(values[kept])
         else:
             available_from = np.maximum(available_from, values[kept])
-    matrix = np.column_stack([np.empty((len(ids), 0)), *numbers])
-    return ItemTable(ids, text, *sets_of(categories, len(ids)), matrix, available_from), counts
+    blocks = pieces(kept, BATCH_ROWS)  # so that no step copies a whole column
+    sizes, hashes = zip(*(category_sets(categories, block) for block in blocks), strict=True)
+    joined = [_joined(texts, block) for block in blocks]
+    del texts, categories
+    pa.default_memory_pool().release_unused()
+    sets = np.r_[0, np.concatenate(sizes).cumsum()], np.concatenate(hashes)
+    text = pa.concat_arrays(joined)
+    return ItemTable(ids, text, *sets, np.column_stack(numbers), available_from), counts
+
+
+def _joined(columns: list[pa.Array], rows: np.ndarray) -> pa.Array:
+    text, space = pa.repeat(pa.scalar("", TEXT), len(rows)), pa.scalar(" ", TEXT)
+    for cells in columns:
+        text = pc.utf8_trim(pc.binary_join_element_wise(text, cells.take(rows), space), " ")
+    return text
 
 
 def _parsed(
@@ -110,10 +112,8 @@ def _parsed(
         )
         is_bad, kind, setting = np.isnan(values), "a number", "decimal"
     else:
-        if (
-            not items.time_format
-            and not pc.match_substring_regex(texts, r"^[12]\d{3}$").false_count
-        ):
+        are_years = not pc.match_substring_regex(texts, r"^[12]\d{3}$").false_count
+        if are_years and not items.time_format:
             raise InputError(f"{place} could hold years. Set data.time_format to '%Y' or seconds")
         (values[is_filled],) = read_times([texts], items.time_format, place)
         is_bad, kind, setting = values == UNREADABLE, "a time", "time_format"
@@ -125,26 +125,27 @@ def _parsed(
     return values
 
 
+def _compared(values: pa.Array | np.ndarray, rows: np.ndarray, key: str) -> np.ndarray:
+    """[row]: equal where the cells mean the same, as `1.5` and `1.50` or `a|b` and `b|a` do."""
+    if key == "text":
+        return np.asarray(values.take(rows))
+    if key == "categories":
+        sizes, hashes = category_sets({key: values}, rows)
+        return np.diff(np.r_[np.uint64(0), hashes.cumsum()][np.r_[0, sizes.cumsum()]])
+    return values[rows].view(np.int64)  # so that NaN equals NaN
+
+
 def _refuse_differing(
-    rows: Rows, values: pa.Array | np.ndarray, a: np.ndarray, b: np.ndarray, key: str, name: str
+    rows: Rows, cells: pa.Array, earlier: np.ndarray, later: np.ndarray, name: str
 ) -> None:
-    """Rows `a` and `b` are of the same items. To keep one would depend on the file's order."""
-
-    def compared(chosen: np.ndarray) -> np.ndarray:
-        if key == "text":
-            return np.asarray(values.take(chosen))
-        if key != "categories":
-            return values[chosen].view(np.int64)  # so that NaN equals NaN
-        offsets, hashes = sets_of([categories_of(values.take(chosen), name)], len(chosen))
-        return np.diff(np.r_[np.uint64(0), hashes.cumsum()][offsets])
-
-    if len(differing := np.flatnonzero(compared(a) != compared(b))):
-        first, second = a[differing[0]], b[differing[0]]
-        cells = [rows.cells[f"{key}:{name}"][row].as_py()[:40] for row in (second, first)]
-        count = len(rows.cells["id"].take(a[differing]).unique())
-        raise InputError(
-            f"{rows.place(second)}: item {rows.cells['id'][first].as_py()!r} is repeated, with "
-            f"{cells[0]!r} as its {name!r} against {cells[1]!r} in row {rows.cells['row'][first]} "
-            f"(items that differ so: {count:,}). Keep one row for each item. To take content from "
-            "the log's own rows, leave data.items.path out"
-        )
+    """To keep one of two rows would make the result depend on the file's order."""
+    if not len(later):
+        return
+    ids = rows.cells["id"].take(later)
+    new, old = (cells[each[0]].as_py()[:40].replace(BETWEEN, "|") for each in (later, earlier))
+    raise InputError(
+        f"{rows.place(later[0])}: item {ids[0].as_py()[:60]!r} is repeated, with {new!r} as its "
+        f"{name!r} against {old!r} in row {rows.cells['row'][earlier[0]]} (items that differ so: "
+        f"{len(ids.unique()):,}). Keep one row for each item. To take content from the log's own "
+        "rows, leave data.items.path out"
+    )

@@ -16,7 +16,7 @@ from klmopd_cli.ingest.item_sources import id_index
 from klmopd_cli.ingest.log_reader import REAL_TIMES, _order
 from klmopd_cli.ingest.ordering import number_by_text
 from klmopd_cli.ingest.scanning import Scan
-from klmopd_cli.ingest.tables import Column, Table, matching_columns
+from klmopd_cli.ingest.tables import Column, Table, choices, matching_columns
 from klmopd_cli.ingest.times import compact_times, microseconds, read_times
 from klmopd_cli.ingest.values import as_ids
 from klmopd_cli.spec.data import DataSpec, Source
@@ -28,9 +28,14 @@ SECOND = 1_000_000
 class Rows(NamedTuple):
     """`cells` has `id`, `file`, `row`, `exists_from`, and `key:name` for each other column."""
 
-    cells: pa.Table
+    cells: dict[str, pa.ChunkedArray]
     tables: Sequence[Table]  # by `file`
     counts: Counter[str]
+
+    @classmethod
+    def of(cls, cells: pa.Table, tables: Sequence[Table], counts: Counter[str]) -> "Rows":
+        """In a dict, each column can be freed once it is used."""
+        return cls(dict(zip(cells.column_names, cells.columns, strict=True)), tables, counts)
 
     def place(self, index: int) -> str:
         table = self.tables[self.cells["file"][index].as_py()]
@@ -54,14 +59,20 @@ def table_rows(tables: Sequence[Table], data: DataSpec, items: ItemsSpec) -> Row
             blocks.append(_block(ids, number, first.rows, cells).filter(~lacks_id & ~is_header))
     if not sum(map(len, blocks)):
         raise InputError(f"{items.path} has no items; give one row for each, with its ID")
-    return Rows(pa.concat_tables(blocks), tables, counts)
+    return Rows.of(pa.concat_tables(blocks), tables, counts)
 
 
 def first_rows(parts: Sequence[tuple[Table, Source]], data: DataSpec, items: ItemsSpec) -> Rows:
     """Rows that `data` leaves out of the log give no content either."""
     # Of a log's several files, perhaps only the orders describe their items.
     name = items.columns[0][1]
-    parts = [part for part in parts if matching_columns(part[0].names, name)] or parts
+    if described := [part for part in parts if matching_columns(part[0].names, name)]:
+        parts = described
+    elif not items.path:
+        raise InputError(
+            f"data.items has no path, so its columns are the log's, which lacks {name!r}. "
+            f"{choices(name, parts[0][0].names)}"
+        )
     blocks: list[pa.Table] = []
     times: list[np.ndarray] = []
     for source in dict.fromkeys(source for _, source in parts):
@@ -86,7 +97,7 @@ def first_rows(parts: Sequence[tuple[Table, Source]], data: DataSpec, items: Ite
         block = block.filter(time == earliest[owner])
         plain_types = [(f.name, TEXT) if ":" in f.name else f for f in block.schema]
         firsts.append(block.cast(pa.schema(plain_types)))
-    return Rows(_one_each(pa.concat_tables(firsts)), [table for table, _ in parts], Counter())
+    return Rows.of(_one_each(pa.concat_tables(firsts)), [table for table, _ in parts], Counter())
 
 
 def _kept_blocks(

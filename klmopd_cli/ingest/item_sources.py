@@ -4,6 +4,7 @@ import json
 import re
 import sys
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -31,9 +32,9 @@ def log_parts(data: DataSpec, items: ItemsSpec) -> list[tuple[Table, Source]]:
         for place, file in files.items():
             if is_whole_log or file.resolve() in named:
                 table = open_part(file, place, source)
-                # Another sheet of the log's workbook is a table of its own.
-                if not items.sheet or table.names == open_items(file, place, items).names:
-                    parts.append((table, source))
+                with own_keys():  # another sheet of the log's workbook is a table of its own
+                    if not items.sheet or table.names == open_items(file, place, items).names:
+                        parts.append((table, source))
     return [(table, source) for table, source in parts if table.names]
 
 
@@ -70,6 +71,16 @@ def id_index(table: Table, data: DataSpec, items: ItemsSpec) -> int:
     return found[0]
 
 
+@contextmanager
+def own_keys() -> Iterator[None]:
+    """The readers' messages name the log's keys; this makes them the item table's."""
+    try:
+        yield
+    except InputError as error:
+        keys = r"\bdata\.(?=(decimal|encoding|sheet|time_format)\b)"
+        raise InputError(re.sub(keys, "data.items.", str(error))) from None
+
+
 def _holds_lists_by_key(path: Path, encoding: str) -> bool:
     if magic_of(path) in (PARQUET, *WORKBOOKS):
         return False
@@ -86,7 +97,8 @@ def _open_attributes(path: Path, place: str, encoding: str) -> Table:
         with open_text(path, find_encoding(path, encoding)) as text:
             pairs = json.load(text, object_pairs_hook=list, parse_int=sys.intern, parse_float=str)
         for start in range(0, len(pairs), BATCH_ROWS):
-            ids, lists = zip(*pairs[start : start + BATCH_ROWS], strict=True)
+            ids, lists = zip(*pairs[:BATCH_ROWS], strict=True)
+            del pairs[:BATCH_ROWS]
             listed = [[each] if isinstance(each, str) else each for each in lists]
             try:
                 columns = [
