@@ -40,7 +40,8 @@ def content_cells(column: Column, key: str, items: ItemsSpec) -> pa.Array:
         lists = pa.array(map(_elements, written.dictionary.to_pylist()), TEXT)
         cells = pc.replace_with_mask(cells, is_written, lists.take(written.indices))
     if key == "text":
-        cells = pc.replace_substring(pc.replace_substring(cells, BETWEEN, " "), "\r\n", "\n")
+        for old, new in ((BETWEEN, " "), ("\xa0", " "), ("\r\n", "\n")):
+            cells = pc.replace_substring(cells, old, new)
     return pc.utf8_trim(cells, BETWEEN + " ")
 
 

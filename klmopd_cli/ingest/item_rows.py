@@ -13,7 +13,7 @@ from klmopd_cli.data.ragged import run_heads
 from klmopd_cli.errors import InputError
 from klmopd_cli.ingest.item_cells import TEXT, content_cells
 from klmopd_cli.ingest.item_sources import id_index
-from klmopd_cli.ingest.log_reader import REAL_TIMES, _order
+from klmopd_cli.ingest.log_reader import REAL_TIMES, read_order
 from klmopd_cli.ingest.ordering import number_by_text
 from klmopd_cli.ingest.scanning import Scan
 from klmopd_cli.ingest.tables import Column, Table, choices, matching_columns
@@ -23,6 +23,7 @@ from klmopd_cli.spec.data import DataSpec, Source
 from klmopd_cli.spec.items import ItemsSpec
 
 SECOND = 1_000_000
+TOTAL = r"(?i)^(grand |sub)?totals?:?$"  # a spreadsheet's last row, which must not be recommended
 
 
 class Rows(NamedTuple):
@@ -49,14 +50,18 @@ def table_rows(tables: Sequence[Table], data: DataSpec, items: ItemsSpec) -> Row
         indices = [id_index(table, data, items), *_content_indices(table, items)]
         for first, *content in table.batches(indices):
             ids, cells = as_ids(first), _content(content, items)
-            is_blank = _filled([ids, *cells.values()]) == 0  # an empty line is not a row
-            lacks_id = np.asarray(pc.is_in(ids, no_id))
-            # Files joined end to end repeat their header, perhaps after a byte-order mark.
-            is_header = np.asarray(pc.equal(pc.utf8_ltrim(ids, "\ufeff"), first.name))
-            counts["rows read"] += int(np.count_nonzero(~is_blank))
-            counts["rows left out: no ID"] += int(np.count_nonzero(lacks_id & ~is_blank))
-            counts["rows left out: repeated header"] += int(np.count_nonzero(is_header))
-            blocks.append(_block(ids, number, first.rows, cells).filter(~lacks_id & ~is_header))
+            keep = _filled([ids, *cells.values()]) > 0  # an empty line is not a row
+            counts["rows read"] += int(np.count_nonzero(keep))
+            left_out = {
+                "no ID": pc.is_in(ids, no_id),
+                # Files joined end to end repeat their header, perhaps after a byte-order mark.
+                "repeated header": pc.equal(pc.utf8_ltrim(ids, "\ufeff"), first.name),
+                "a total": pc.match_substring_regex(ids, TOTAL),
+            }
+            for reason, rows in left_out.items():
+                counts[f"rows left out: {reason}"] += int(np.count_nonzero(keep & rows))
+                keep &= ~np.asarray(rows)
+            blocks.append(_block(ids, number, first.rows, cells).filter(keep))
     if not sum(map(len, blocks)):
         raise InputError(f"{items.path} has no items; give one row for each, with its ID")
     return Rows.of(pa.concat_tables(blocks), tables, counts)
@@ -115,7 +120,7 @@ def _kept_blocks(
     scan, blocks = Scan(data, {}), []
     for batch in table.batches(indices):
         columns = dict(zip(roles, batch, strict=False))
-        keep, _ = scan._kept(columns, {}, source)
+        keep, _ = scan.kept_rows(columns, {}, source)
         if not keep.any():
             continue
         rows = batch[0].rows[keep]
@@ -127,7 +132,7 @@ def _kept_blocks(
         cells["time"] = compact_times(time, source.time_format).cells
         cells["order"] = np.zeros(len(rows), np.int64)
         if order := columns.get("order"):
-            cells["order"] = _order(order._replace(cells=order.cells.filter(keep), rows=rows))
+            cells["order"] = read_order(order._replace(cells=order.cells.filter(keep), rows=rows))
         blocks.append(_block(item.cells, number, rows, cells))
     return blocks
 

@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -53,7 +54,7 @@ def open_items(path: Path, place: str, items: ItemsSpec) -> Table:
             f"{place} has {len(table.names)} columns, but data.items.header names "
             f"{len(items.header)}"
         )
-    return table
+    return replace(table, lists=())  # `data.nested` is no remedy here
 
 
 def id_index(table: Table, data: DataSpec, items: ItemsSpec) -> int:
@@ -92,10 +93,13 @@ def _holds_lists_by_key(path: Path, encoding: str) -> bool:
 
 def _open_attributes(path: Path, place: str, encoding: str) -> Table:
     """An item's row is its place in the file. A repeated key stays, to be counted or refused."""
+    decoder = json.JSONDecoder(
+        object_pairs_hook=list, parse_int=sys.intern, parse_float=str, parse_constant=lambda _: None
+    )
 
     def read(indices: list[int]) -> Iterator[Batch]:
         with open_text(path, find_encoding(path, encoding)) as text:
-            pairs = json.load(text, object_pairs_hook=list, parse_int=sys.intern, parse_float=str)
+            pairs = decoder.decode(text.read())
         for start in range(0, len(pairs), BATCH_ROWS):
             ids, lists = zip(*pairs[:BATCH_ROWS], strict=True)
             del pairs[:BATCH_ROWS]

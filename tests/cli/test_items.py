@@ -85,6 +85,7 @@ def test_init_sorts_the_columns_and_names_those_that_it_leaves_out(shop):
         updated=["2024-01-01", "2024-06-01"] * 15,
         units_sold=numbers,
         numRatings=numbers,
+        embedding=[[n + 0.5, -0.25] for n in numbers],
         image=[f"img/{n}.jpg" for n in numbers],
     )
     items, remarks = proposed("products.csv")
@@ -98,7 +99,7 @@ def test_init_sorts_the_columns_and_names_those_that_it_leaves_out(shop):
     }
     outcomes, times, others = remarks.splitlines()
     assert "outcomes" in outcomes and outcomes.endswith(": units_sold, numRatings")
-    assert times.endswith(": updated") and others.endswith(": sku, image")
+    assert times.endswith(": updated") and others.endswith(": sku, embedding, image")
     assert (
         proposed("products.csv --set data.items.numbers=units_sold")[0]["numbers"] == "units_sold"
     )

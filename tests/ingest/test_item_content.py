@@ -129,11 +129,12 @@ def test_beauty_has_the_attributes_of_its_file():
 
 
 def test_copies_and_rows_without_an_id_are_counted(tmp_path):
-    text = "sku,tags,price\n1,a|b,1.5\n,,\n1.0,B|a,1.50\n,c,2\nsku,tags,price\n2,,\n2,,\n"
+    text = "sku,tags,price\n1,a|b,1.5\n,,\n1.0,B|a,1.50\n,c,2\nsku,tags,price\n2,,\n2,,\nTotal,,5\n"
     table, counts = read(tmp_path / "p", text, categories="tags", numbers="price")
     assert len(table) == 2
     assert counts == {
-        "rows read": 6,
+        "rows read": 7,
+        "rows left out: a total": 1,
         "rows left out: no ID": 1,
         "rows left out: repeated header": 1,
         "rows left out: exact duplicate": 2,
@@ -173,6 +174,20 @@ def test_a_table_may_lie_in_the_logs_folder(tmp_path):
     log = {"path": tmp_path, "columns": COLUMNS}
     table, _ = read(tmp_path / "products.tsv", "item\ttitle\nb\tmug\n", log, text="title")
     assert table.available_from.tolist() == [ALWAYS]
+
+
+def test_another_sheet_of_the_logs_workbook_is_a_table(tmp_path):
+    sheets = {
+        "log": {"user": "u", "item": 7, "time": 1, "event": "view", "title": "logged"},
+        "products": {"item": 7, "title": "listed"},
+    }
+    with pd.ExcelWriter(path := tmp_path / "shop.xlsx") as book:
+        for name, row in sheets.items():
+            pd.DataFrame([row]).to_excel(book, sheet_name=name, index=False)
+    log = {"path": path, "columns": COLUMNS}
+    logged, listed = (read(path, log=log, text="title", sheet=name)[0] for name in sheets)
+    assert (logged.text.to_pylist(), logged.available_from.tolist()) == (["logged"], [10**6 + 1])
+    assert (listed.text.to_pylist(), listed.available_from.tolist()) == (["listed"], [ALWAYS])
 
 
 def from_log(path, rows, columns=COLUMNS, **data):

@@ -29,6 +29,7 @@ CATEGORY = (
 )
 TAGS = r"tags|genres|keywords|labels|categories"  # their commas part values
 LINK = r"(https?:)?//|.*\.(jpe?g|png|webp|gif)$"
+VECTOR = rf"-?\d+\.\d[-+\de]*{BETWEEN}"  # an embedding, which `tokenizer.embeddings` reads
 MOSTLY = 0.9
 
 
@@ -47,7 +48,7 @@ def _kind(column: Profile) -> str:
     def share(pattern: str) -> float:
         return sum(n for cell, n in values.items() if re.match(pattern, cell)) / rows
 
-    if len(values) < 2 or is_row_number(column) or share(LINK) > MOSTLY:
+    if len(values) < 2 or is_row_number(column) or share(f"{LINK}|{VECTOR}") > MOSTLY:
         return "other"
     is_number = np.isfinite(column.numbers).sum() > MOSTLY * rows
     is_dated = re.search("|".join(["date|time|stamp| at$", *LAUNCH]), words)
@@ -91,7 +92,7 @@ def _remarks(kinds: dict[str, list[Profile]]) -> list[str]:
     reasons = {
         "outcome": "look like outcomes, and could carry knowledge of the test window",
         "time": "hold other times than the launch",
-        "other": "hold links, other IDs, or one value",
+        "other": "hold links, vectors, other IDs, or one value",
     }
     return [
         f"data.items leaves out columns that {reason}: {', '.join(names)[:300]}"

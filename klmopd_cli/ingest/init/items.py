@@ -78,7 +78,7 @@ def _section(
             if not items.header and pc.is_in(pa.array(table.names, "utf8"), log_items).true_count:
                 header = [f"column{index + 1}" for index in range(len(table.names))]
                 return _section(path, data, log_items, given | {"header": header})
-        columns = _profiles(table, items)
+            columns = _profiles(table, items)
         ids = _ids(columns, data, log_items, items)
     note = f"guess: {ids[0].summary()}" if len(ids) == 1 else "put one in its place"
     keys["id"] = Noted(ids[0].name if len(ids) == 1 else {CHOOSE: [c.name for c in ids]}, [note])
