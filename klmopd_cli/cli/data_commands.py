@@ -17,11 +17,15 @@ def init(
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="Settle a key of the spec. Repeatable."),
     ] = None,
+    items: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="A table that describes the items, or the log again."),
+    ] = None,
 ) -> None:
     """Propose a commented spec for a log."""
     from klmopd_cli.ingest.init.proposal import propose_spec
 
-    write_text(propose_spec(log, overrides or (), say))
+    write_text(propose_spec(log, overrides or (), say, items))
 
 
 def check(
@@ -39,12 +43,14 @@ def check(
     import pandas as pd
 
     from klmopd_cli.cli.progress import terminal
+    from klmopd_cli.ingest.item_content import read_items
     from klmopd_cli.ingest.log_reader import read_log
     from klmopd_cli.pipeline.check import preview
 
     with terminal(quiet).stage(f"reading {loaded.data.label}"):
         log, left_out = read_log(loaded.data, loaded.objectives)
-    facts, warnings = preview(loaded, log, left_out)
+        items = read_items(loaded.data)
+    facts, warnings = preview(loaded, log, left_out, items)
     write_rows(pd.DataFrame(facts, columns=["fact", "value"], dtype=object), resolve_format(format))
     for warning in warnings:
         logger.warning(warning)
