@@ -4,6 +4,7 @@ name: simulated-shop
 
 data:
   simulate: {users: 2400, items: 1000, days: 90, seed: 0}   # about 22 rows a user
+  # items: simulated                                         # adds its product table
   # For a log of your own, in place of `simulate`:
   # path: events.csv.gz                                      # relative to this file
   # columns: {user: user_id, item: sku, time: ts, event: action}

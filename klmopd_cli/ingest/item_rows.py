@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from klmopd_cli.data.items import ALWAYS
 from klmopd_cli.data.ragged import run_heads
+from klmopd_cli.data.times import microseconds
 from klmopd_cli.errors import InputError
 from klmopd_cli.ingest.item_cells import TEXT, content_cells
 from klmopd_cli.ingest.item_sources import id_index
@@ -17,7 +18,7 @@ from klmopd_cli.ingest.log_reader import REAL_TIMES, read_order
 from klmopd_cli.ingest.ordering import number_by_text
 from klmopd_cli.ingest.scanning import Scan
 from klmopd_cli.ingest.tables import Column, Table, choices, matching_columns
-from klmopd_cli.ingest.times import compact_times, microseconds, read_times
+from klmopd_cli.ingest.times import compact_times, read_times
 from klmopd_cli.ingest.values import as_ids
 from klmopd_cli.spec.data import DataSpec, Source
 from klmopd_cli.spec.items import ItemsSpec

@@ -190,7 +190,7 @@ def _parsed(
             column.refuse(~np.isfinite(amounts[name]), f"{problem} data.decimal")
         values = {"event": chunk.event, "time": time, "weight": _weights(scan, chunk, amounts)}
         if "order" in chunk.columns:
-            values["order"] = _order(chunk.columns["order"])
+            values["order"] = read_order(chunk.columns["order"])
         yield chunk, values
 
 
@@ -206,7 +206,7 @@ def _weights(scan: Scan, chunk: Chunk, amounts: dict[str, np.ndarray]) -> np.nda
     return weight
 
 
-def _order(column: Column) -> np.ndarray:
+def read_order(column: Column) -> np.ndarray:
     """Numbers and times of day, both read as times; only their order counts."""
     texts = pc.replace_substring_regex(as_text(column), r"^(\d\d?:\d\d)", r"1970-01-01 \1")
     cells = compact_times(column._replace(cells=texts), None).cells

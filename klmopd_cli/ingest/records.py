@@ -1,6 +1,7 @@
 """Formats whose records may nest: Parquet, JSON and tables in memory."""
 
 import json
+import re
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
@@ -155,5 +156,6 @@ def _conformed(value: Any, kind: pa.DataType) -> Any:
         return [_conformed(each, kind.value_type) for each in value]
     if value is None or kind != pa.string():
         return None
-    text = value if isinstance(value, str) else json.dumps(value).replace('"', "")
-    return text.encode(errors="backslashreplace")
+    if not isinstance(value, str):  # numbers were decoded as text, so they lose their quotes
+        value = re.sub(r'"(-?\d[-+.\deE]*)"', r"\1", json.dumps(value, ensure_ascii=False))
+    return value.encode(errors="backslashreplace")

@@ -65,7 +65,7 @@ class Scan:
         for batch in table.batches([*roles.values(), *weights.values()]):
             columns = dict(zip(roles, batch, strict=False))
             amounts = dict(zip(weights, batch[len(roles) :], strict=True))
-            keep, event = self._kept(columns, amounts, source)
+            keep, event = self.kept_rows(columns, amounts, source)
             self.kept += int(np.count_nonzero(keep))
             if self.kept > MAX_ROWS:
                 raise InputError(f"the log has over {MAX_ROWS:,} rows; set data.sample_users")
@@ -84,7 +84,7 @@ class Scan:
             key += f", of the {self.data.preset} preset; `klmopd init LOG` fits a spec to the file"
         return table.index(name, key)
 
-    def _kept(
+    def kept_rows(
         self, columns: dict[str, Column], amounts: dict[str, Column], source: Source
     ) -> tuple[np.ndarray, np.ndarray]:
         """Which rows stay, and their events. Turns the users and items of `columns` into IDs."""

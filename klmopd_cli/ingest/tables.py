@@ -105,6 +105,8 @@ def header_of(rows: Sequence[Sequence[str]], source: Source) -> tuple[list[str],
             filled[0] = 3  # pandas gives its row number no name
         usual = statistics.median_high(filter(None, filled))
         index = next(i for i, n in enumerate(filled) if n >= max(min(3, usual), 0.6 * usual))
+        if index and [bool(cell) for cell in rows[index - 1]] == [False, True, True]:
+            index -= 1  # pandas gives its row numbers no name
     names = [cell.strip() for cell in rows[index]]
     if not source.header:
         return names, index + 1

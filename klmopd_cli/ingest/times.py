@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from klmopd_cli.errors import InputError
 from klmopd_cli.ingest.tables import Column
 from klmopd_cli.ingest.values import as_text, by_distinct, is_numeric
-from klmopd_cli.spec.data import TIME_UNITS
+from klmopd_cli.spec.fields import TIME_UNITS
 
 UNREADABLE = np.iinfo(np.int64).min
 EARLIEST, LATEST = -62_135_596_800e6, 253_402_300_800e6  # the years 1 to 9999

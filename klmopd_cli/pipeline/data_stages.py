@@ -26,7 +26,7 @@ def stored_log(spec: Spec, store: Store) -> Stored:
 
     before = contents()
     elsewhere: Any = dict.fromkeys(
-        ["path", "split", "min_item_count", "min_user_count", "k_core"], True
+        ["path", "items", "split", "min_item_count", "min_user_count", "k_core"], True
     )
     form = spec.data.model_dump(mode="json", exclude=elsewhere | {"files": {"__all__": {"path"}}})
     selections = [[each.events, each.weight] for each in spec.objectives.values()]

@@ -1,6 +1,5 @@
 """The `data` and `objectives` sections of a spec."""
 
-import codecs
 import re
 import unicodedata
 from datetime import UTC, datetime
@@ -17,20 +16,15 @@ from pydantic import (
 )
 
 from klmopd_cli.spec.base import Section
+from klmopd_cli.spec.fields import Encoding, Texts, TimeFormat
+from klmopd_cli.spec.items import ItemsSpec
 from klmopd_cli.spec.presets import LEAVE_ONE_OUT, PRESETS, SEQUENCES
 from klmopd_cli.text import printable
-
-TIME_UNITS = {"seconds": 1e6, "milliseconds": 1e3, "microseconds": 1.0, "nanoseconds": 1e-3}
 
 
 def event_name(text: str) -> str:
     """Events match in any case, and `1.0` is how pandas writes the event `1`."""
     return re.sub(r"^(-?\d+)\.0$", r"\1", unicodedata.normalize("NFKC", text).strip().lower())
-
-
-def _listed(value: Any) -> Any:
-    values = value if isinstance(value, list | tuple) else [] if value is None else [value]
-    return [str(each) if isinstance(each, int) else each for each in values]
 
 
 def _with_dashes(value: Any) -> Any:
@@ -42,7 +36,6 @@ def _with_zone(moment: datetime) -> datetime:
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
-Texts = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 Events = Annotated[Texts, AfterValidator(lambda names: tuple(sorted({*map(event_name, names)})))]
 Moment = Annotated[datetime, BeforeValidator(_with_dashes), AfterValidator(_with_zone)]
 Share = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -85,27 +78,10 @@ class Source(Section):
     header: Texts = ()
     nested: str | None = None
     sheet: str | None = None
-    encoding: str = "utf-8"
-    time_format: str | None = None
+    encoding: Encoding = "utf-8"
+    time_format: TimeFormat | None = None
     decimal: Literal[".", ","] | None = None
     missing: Texts = ()
-
-    @field_validator("encoding")
-    @classmethod
-    def _known_encoding(cls, name: str) -> str:
-        try:
-            "a".encode(name)
-        except LookupError:
-            raise ValueError(f"{name!r} is not an encoding; try utf-8, utf-16 or cp1252") from None
-        return codecs.lookup(name).name
-
-    @field_validator("time_format")
-    @classmethod
-    def _known_time_format(cls, text: str | None) -> str | None:
-        names = [*TIME_UNITS, "spreadsheet", "day-first", "month-first", "year-first"]
-        if text is not None and "%" not in text and text not in names:
-            raise ValueError(f"give a pattern such as '%d/%m/%Y %H:%M', or {', '.join(names)}")
-        return text
 
 
 class Simulation(Section):
@@ -121,6 +97,7 @@ class DataSpec(Source):
     preset: str | None = None
     files: tuple[Source, ...] = ()
     simulate: Simulation | None = None
+    items: ItemsSpec | None = None
     start: Moment | None = None
     end: Moment | None = None
     ignore_events: Events = ()

@@ -71,6 +71,8 @@ def _anchor_paths(keys: dict[str, Any], folder: Path) -> None:
         keys["data"] = {"files": keys["data"]}
     data, tokenizer = keys.get("data"), keys.get("tokenizer")
     places = [(data, "path"), (tokenizer, "embeddings"), (tokenizer, "ids")]
+    if isinstance(data, dict):
+        places.append((data.get("items"), "path"))
     if isinstance(data, dict) and not data.get("path") and isinstance(data.get("files"), list):
         places += [(file, "path") for file in data["files"]]
     for section, key in places:

@@ -4,9 +4,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from klmopd_cli.data.item_facts import item_facts
 from klmopd_cli.data.split import split_log
 from klmopd_cli.errors import InputError
 from klmopd_cli.ingest.files import find_files
+from klmopd_cli.ingest.init.items import propose_items
 from klmopd_cli.ingest.init.objectives import guess_objectives, part_of
 from klmopd_cli.ingest.init.recognising import (
     find_logs,
@@ -17,6 +19,7 @@ from klmopd_cli.ingest.init.recognising import (
 from klmopd_cli.ingest.init.roles import Guess, guess_roles, has_failed_orders
 from klmopd_cli.ingest.init.sample import NULL_WORDS, Sample, sample_of
 from klmopd_cli.ingest.init.writing import Noted, without_notes, yaml_lines
+from klmopd_cli.ingest.item_content import read_items
 from klmopd_cli.ingest.log_reader import read_log
 from klmopd_cli.ingest.tables import Table, choices
 from klmopd_cli.spec.data import Columns, DataSpec, Source
@@ -31,7 +34,10 @@ GUEST_FACTOR = 3  # such an ID is a placeholder if it has this many times any ot
 
 
 def propose_spec(
-    log: str, overrides: Sequence[str] = (), warn: Callable[[str], None] = lambda _: None
+    log: str,
+    overrides: Sequence[str] = (),
+    warn: Callable[[str], None] = lambda _: None,
+    items: str | None = None,
 ) -> str:
     """`warn` hears of whatever the user has to settle or to confirm."""
     path = Path(log) if log == "-" else Path(log).absolute()  # the spec may be saved anywhere
@@ -39,14 +45,21 @@ def propose_spec(
     given = apply_overrides({}, overrides)
     keys, remarks = _guess(path, files, given)
     keys = _merged(keys, without_notes(keys), apply_overrides(without_notes(keys), overrides))
+    is_small = sum(file.stat().st_size for file in files.values()) <= TRIAL_BYTES
+    if items and isinstance(keys["data"], dict):
+        keys["data"]["items"], others = propose_items(items, without_notes(keys["data"]), is_small)
+        remarks += others
     bare = {"name": "trial"} | without_notes(keys)
     is_open = f"{CHOOSE!r}:" in repr(bare) or not bare["objectives"]
     if overrides and not is_open:
         validate_spec(bare, "--set")
     try:
         spec = validate_spec(bare, "")
-        if sum(file.stat().st_size for file in files.values()) <= TRIAL_BYTES:
-            split_log(read_log(spec.data, spec.objectives)[0], spec)
+        if is_small:
+            rows = read_log(spec.data, spec.objectives)[0]
+            split_log(rows, spec)
+            if content := read_items(spec.data):
+                remarks += item_facts(*content, rows.item_ids)[1]
     except InputError as error:
         remarks.insert(0, f"TO SETTLE FIRST: {error}")
     for remark in remarks:
