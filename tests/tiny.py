@@ -20,9 +20,9 @@ from klmopd_cli.engine.checkpoints import Checkpointer
 from klmopd_cli.evaluation.eval_set import EvalSet
 from klmopd_cli.evaluation.lists import TopKOptions
 from klmopd_cli.evaluation.model_lists import lists_of_models
+from klmopd_cli.features.counting import measure_items
 from klmopd_cli.features.histories import HOUR, Histories
 from klmopd_cli.features.item_index import ItemIndex
-from klmopd_cli.features.item_statistics import measure_items
 from klmopd_cli.models.decoding import DecodeSession
 from klmopd_cli.models.factory import ModelFactory
 from klmopd_cli.models.given_ids import GivenIds

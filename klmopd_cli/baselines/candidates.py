@@ -65,7 +65,7 @@ class Retriever:
     def __init__(self, rows: TrainingRows, snapshot: int) -> None:
         statistics = rows.statistics
         self.item_features = statistics.item_features[snapshot]
-        self._neighbours = Neighbours.of(rows.past, statistics.cuts[snapshot])
+        self._neighbours = Neighbours.of(rows.past, statistics.rows_of(rows.past, snapshot))
         rates, by_objective = np.hsplit(statistics.rates[snapshot], [len(HALF_LIVES)])
         rates = np.column_stack([rates, (by_objective * rows.importance).sum(axis=1)])
         # [item + 1, rate] the last row is an unknown item's

@@ -71,7 +71,7 @@ def examples(rows: TrainingRows, sample: Sample) -> Iterator[Candidates]:
     ends = random_stream(0, "baseline examples", 0).permutation(sample.requests.ends)
     if len(ends) < MIN_REQUESTS:
         return
-    latest = rows.statistics.snapshot_before(histories.log.time[ends])
+    latest = rows.statistics.snapshot_for(histories, ends)
     possible = np.unique(latest)
     for snapshots in np.array_split(possible, min(SNAPSHOTS, len(possible))):
         retriever, room = Retriever(rows, snapshots[0]), EXAMPLES_PER_SNAPSHOT

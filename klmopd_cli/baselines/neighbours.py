@@ -1,4 +1,4 @@
-"""Two tables of similar items, from the rows before some time."""
+"""Two tables of similar items, from the rows that a snapshot counts."""
 
 from typing import NamedTuple, Self
 
@@ -25,8 +25,8 @@ class Neighbours(NamedTuple):
     by_user: sparse.csr_array  # had by the same users, at any time
 
     @classmethod
-    def of(cls, past: Histories, before: int) -> Self:
-        is_usable = (past.log.time < before) & (past.item < len(past.item_index))
+    def of(cls, past: Histories, is_counted: np.ndarray) -> Self:
+        is_usable = is_counted & (past.item < len(past.item_index))
         rows = of_some_users(past.log, is_usable, MAX_ROWS)
         return cls(_by_visit(past, rows), _by_user(past, rows))
 
@@ -36,6 +36,7 @@ def _by_visit(past: Histories, rows: np.ndarray) -> sparse.csr_array:
     pairs = sparse.csr_array((size, size), dtype=np.float32)
     for piece in pieces(rows, covisits.MAX_ROWS - 1):  # a larger piece would be sampled again
         pairs += covisits.pairs(past, piece, np.arange(size, dtype=np.int32), size)
+    pairs += pairs.T
     return _nearest(pairs, pairs.sum(axis=1) + covisits.PSEUDO_DEGREE)
 
 

@@ -92,7 +92,7 @@ class Batcher:
         return packed(self.segment_starts(ends), ends, query_request, self.causal, *sizes)
 
     def _snapshot(self, rows: np.ndarray) -> np.ndarray:
-        return self.statistics.snapshot_before(self.histories.log.time[rows])
+        return self.statistics.snapshot_for(self.histories, rows)
 
     def _known(self, rows: np.ndarray, mask_seed: int | None) -> np.ndarray:
         item, size = self.histories.item[rows], len(self.histories.item_index)
@@ -177,7 +177,10 @@ class Batcher:
             candidate = np.where(keys[found] == wanted, found, -1)
             item = np.where(candidate >= 0, candidates.item.numpy()[found], item)
         known = source < size
-        if self.counted_only:  # as in scoring, where an item with no count is not in the catalogue
-            known &= self.statistics.counted(snapshot[request], np.minimum(source, size - 1))
+        if (
+            self.counted_only
+        ):  # as in scoring, where an item with no count or content is not in the catalogue
+            cells = snapshot[request], np.minimum(source, size - 1)
+            known &= self.statistics.counted(*cells) | self.statistics.is_launching(*cells)
         reachable = known | (candidate >= 0)
         return Targets(*map(from_numpy, (request, item, source, candidate, reachable)))

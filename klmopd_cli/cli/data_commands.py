@@ -43,14 +43,12 @@ def check(
     import pandas as pd
 
     from klmopd_cli.cli.progress import terminal
-    from klmopd_cli.ingest.item_content import read_items
     from klmopd_cli.ingest.log_reader import read_log
     from klmopd_cli.pipeline.check import preview
 
     with terminal(quiet).stage(f"reading {loaded.data.label}"):
         log, left_out = read_log(loaded.data, loaded.objectives)
-        items = read_items(loaded.data)
-    facts, warnings = preview(loaded, log, left_out, items)
+    facts, warnings = preview(loaded, log, left_out)
     write_rows(pd.DataFrame(facts, columns=["fact", "value"], dtype=object), resolve_format(format))
     for warning in warnings:
         logger.warning(warning)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 ALWAYS = np.iinfo(np.int64).min  # the `available_from` of an item that has no such time
 
@@ -21,3 +22,20 @@ class ItemTable:
 
     def __len__(self) -> int:
         return len(self.item_ids)
+
+    @property
+    def has_content(self) -> np.ndarray:
+        """`[item]`."""
+        has_text = pc.not_equal(self.text, "").to_numpy(zero_copy_only=False)
+        return has_text | (np.diff(self.category_offsets) > 0) | ~np.isnan(self.numbers).all(axis=1)
+
+    def select(self, mask: np.ndarray) -> "ItemTable":
+        lengths, arrow_mask = np.diff(self.category_offsets), pa.array(mask)
+        return ItemTable(
+            self.item_ids.filter(arrow_mask),
+            self.text.filter(arrow_mask),
+            np.append(0, np.cumsum(lengths[mask])),
+            self.categories[np.repeat(mask, lengths)],
+            self.numbers[mask],
+            self.available_from[mask],
+        )

@@ -1,4 +1,4 @@
-"""Which items a search may list: not the request's seen items, or only those of a given set."""
+"""Which items a search may list: those that exist by then, are not seen, or are in a given set."""
 
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from klmopd_cli.models.factory import ModelFactory
 class BatchFilter(NamedTuple):
     """The fields of `ItemFilter` that differ from batch to batch."""
 
+    time: Tensor
     request: Tensor
     item: Tensor
     allowed_candidates: Tensor
@@ -37,6 +38,12 @@ class Filters:
             self._allowed = pa.chunked_array(listed).to_numpy()
             below = factory.prior.trie.totals(self._allowed[: len(names[0])].astype(np.int32))
         self._allowed_below = torch.from_numpy(below).to(factory.device)
+        content, size = factory.statistics.content, len(factory.item_index)
+        self._launch, self._launch_below = content.available_from, None
+        if content.has_launch_times:
+            launch = np.where(self._allowed[:size], self._launch, np.iinfo(np.int64).max)
+            earliest = factory.prior.trie.totals(launch, np.minimum)
+            self._launch_below = torch.from_numpy(earliest).to(factory.device)
         _ = histories.user_item  # now, or each thread that builds batches would compute it
 
     def for_batch(self, batch: Batch, ends: np.ndarray, padded: bool) -> BatchFilter:
@@ -45,12 +52,13 @@ class Filters:
         # Every item of the whole history is barred, also those too old to be pointed at.
         own = history_items(histories, ends, len(histories.log) if self._exclude_seen else 0)
         seen = histories.item[own.row].astype(np.int64)
-        allowed_candidates = np.zeros(0, dtype=bool)
+        allowed_candidates, time = np.zeros(0, dtype=bool), histories.request_time(ends)
+        unknown = len(histories.item_index)
         if batch.candidates:
             request, source = batch.candidates.request.numpy(), batch.candidates.source.numpy()
             is_seen = np.isin(request * span + source, own.request * span + seen, kind="sort")
-            allowed_candidates = self._allowed[source] & ~is_seen
-        unknown = len(histories.item_index)
+            exists = (source >= unknown) | (self._launch.take(source, mode="clip") <= time[request])
+            allowed_candidates = self._allowed[source] & ~is_seen & exists
         is_barred = (seen < unknown) & self._allowed[seen]
         request, item = own.request[is_barred], seen[is_barred]
         if padded:
@@ -59,7 +67,7 @@ class Filters:
             extra = power_of_two(len(item)) - len(item)
             request = np.append(request, np.arange(extra) % len(ends))
             item = np.append(item, np.full(extra, unknown))
-        return BatchFilter(*map(torch.from_numpy, (request, item, allowed_candidates)))
+        return BatchFilter(*map(torch.from_numpy, (time, request, item, allowed_candidates)))
 
     def on_device(self, batch_filter: BatchFilter) -> ItemFilter:
-        return ItemFilter(self._allowed_below, *batch_filter)
+        return ItemFilter(self._allowed_below, self._launch_below, *batch_filter)

@@ -44,7 +44,8 @@ class Searcher:
     def __init__(self, factory: ModelFactory, histories: Histories, options: TopKOptions) -> None:
         self._batcher, self._prior = factory.batcher(histories), factory.prior
         self._options, self._device, self._filters = options, factory.device, None
-        if options.exclude_seen or options.only is not None:
+        has_launches = factory.statistics.content.has_launch_times
+        if options.exclude_seen or options.only is not None or has_launches:
             self._filters = Filters(histories, factory, options.exclude_seen, options.only)
 
     def batch_of(self, ends: np.ndarray, targets: RequestRows | None = None) -> SearchBatch:

@@ -23,17 +23,17 @@ def weighted_means(values: np.ndarray, weight: np.ndarray) -> np.ndarray:
 def metric_rows(
     rank: np.ndarray,
     weight: np.ndarray,
-    is_new: np.ndarray,
+    subsets: Mapping[str, np.ndarray],
     importance: Mapping[str, float],
     cutoffs: Sequence[int],
 ) -> Iterator[tuple[str, str, int, float]]:
     """Rows of objective, metric, k and value.
 
-    `recall_new` has no row for an objective whose targets are all in their histories, nor then
-    for `joint`.
+    `subsets` names further recalls, each over a mask of the targets. One has no row for an
+    objective that has none of those targets, nor then for `joint`.
     """
-    for metric in ("recall", "ndcg", "recall_new"):
-        counted = weight * is_new[:, None] if metric == "recall_new" else weight
+    for metric in ("recall", "ndcg", *subsets):
+        counted = weight * subsets[metric][:, None] if metric in subsets else weight
         present = counted.sum(0) > 0
         for cutoff in sorted(set(cutoffs)):
             values = weighted_means(gain(metric, rank, cutoff), counted[:, present])

@@ -28,8 +28,9 @@ class Scorer:
         lists = lists[:, :cutoff]
         rank, weight = scored.ranks_in(lists), scored.weight
         user = scored.histories.log.user[scored.rows]
+        subsets = {"recall_new": scored.is_new, "recall_cold": self._slices["popularity/cold"]}
         tables: dict[str, Iterator[tuple[Any, ...]]] = {
-            "metrics": metric_rows(rank, weight, scored.is_new, self._importance, self._cutoffs),
+            "metrics": metric_rows(rank, weight, subsets, self._importance, self._cutoffs),
             "user_groups": group_rows(rank, weight, user, list(self._importance), cutoff),
             "diagnostics": self._diagnostics(lists, gain("recall", rank, cutoff)),
         }

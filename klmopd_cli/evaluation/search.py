@@ -15,6 +15,8 @@ class ItemFilter(NamedTuple):
     """Narrows the items. A prefix is searched while some allowed item lies under it."""
 
     allowed_below: Tensor  # [node] how many of its catalogue items are allowed
+    available_from: Tensor | None  # [node] the earliest among them; None if all always are
+    time: Tensor  # [request]
     request: Tensor  # [barred] those of them that are barred for one request
     item: Tensor  # [barred]
     allowed_candidates: Tensor  # [candidate] the others' shares must not steer the beam
@@ -48,6 +50,9 @@ def beam_search(
         if item_filter and barred:
             allowed = item_filter.allowed_below[beams.children]
             in_catalogue = allowed > barred.sum_by_cell(torch.ones_like(item_filter.item), allowed)
+            if item_filter.available_from is not None:
+                launch = item_filter.available_from[beams.children]
+                in_catalogue &= launch <= item_filter.time[:, None, None]
         extended = following.log_probs + following.log_mass[..., None]
         is_real = session.leads_to_item(following, in_catalogue)
         extended = torch.where(is_real, extended, -torch.inf).flatten(1)

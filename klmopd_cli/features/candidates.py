@@ -6,15 +6,17 @@ import numpy as np
 
 from klmopd_cli.data.ragged import best_per_group, rank_in_run, run_heads, spread, stable_order
 from klmopd_cli.features.histories import Histories
-from klmopd_cli.features.item_statistics import TRENDING_RATE, ItemStatistics
+from klmopd_cli.features.item_statistics import HALF_LIVES, TRENDING_RATE, ItemStatistics
+from klmopd_cli.features.vectors import SOURCES
 
 LOOKBACK_PER_COPY = 8  # rows searched for distinct items, which bounds the cost of a request
-SOURCES = 16  # the newest history items suggest their neighbours
 AFFINITY_PRIORITY = 0.25  # beside 1 for the affinity that favours the newest sources
 # A trending item with this share of the recent rows comes before every neighbour. Where even the
 # best-sellers are rarer, they only fill the room that neighbours leave.
 COMMON_SHARE = 1e-3
 COMMON_PRIORITY = 1e3
+CONTENT_PRIORITY = 0.25  # of a neighbour with the same content and an average rate
+CONTENT_POWER = 3  # of the cosine, so that only close likenesses count
 
 
 class HistoryItems(NamedTuple):
@@ -25,6 +27,27 @@ class HistoryItems(NamedTuple):
     rank: np.ndarray  # [history item]
 
 
+class LinkSums(NamedTuple):
+    """`[candidate]` sums over the sources, the newest history items, that have it as a neighbour.
+
+    The recent ones divide each term by 1 + the source's rank.
+    """
+
+    recent_affinity: np.ndarray
+    affinity: np.ndarray
+    source_count: np.ndarray
+    last_affinity: np.ndarray  # of the newest source alone
+    recent_forward_affinity: np.ndarray
+    recent_likeness: np.ndarray  # of content
+    likeness: np.ndarray
+
+
+class Links(NamedTuple):
+    source: np.ndarray  # [link] a history item
+    item: np.ndarray  # [link]
+    strength: np.ndarray  # [link]
+
+
 class Candidates(NamedTuple):
     """The history items come first, in their order, and then the suggestions."""
 
@@ -32,10 +55,7 @@ class Candidates(NamedTuple):
     known: np.ndarray  # [history item] whether the model may treat it as a catalogue item
     request: np.ndarray  # [candidate]
     item: np.ndarray  # [candidate] as `Histories.item` numbers it
-    # [candidate] sums over the sources that have it as a neighbour
-    recent_affinity: np.ndarray  # of affinity / (1 + the source's rank)
-    affinity: np.ndarray
-    source_count: np.ndarray
+    sums: LinkSums
 
 
 def history_items(histories: Histories, ends: np.ndarray, limit: int) -> HistoryItems:
@@ -56,39 +76,83 @@ def with_suggestions(
     known: np.ndarray,
     count: int,
 ) -> Candidates:
-    """Adds up to `count` items to each request: co-visited, and trending ones."""
+    """Adds up to `count` items to each request: co-visited, similar and trending ones."""
     own_item = histories.item[history.row]
     sources = np.flatnonzero(known & (history.rank < SOURCES))
-    lookup = (snapshot[history.request[sources]], statistics.link_row[own_item[sources]])
-    strength = statistics.affinity[lookup].astype(np.float32)  # [source, neighbour]
-    links = np.flatnonzero(strength)
-    source, strength = sources[links // strength.shape[1]], strength.ravel()[links]
+    of_source = snapshot[history.request[sources]]
+    covisited, forward = _covisited(statistics, sources, own_item[sources], of_source)
+    similar, rate_factor = _similar(statistics, sources, own_item[sources], of_source)
     trending = statistics.trending[snapshot, : count // 2]  # [request, trending]
 
-    # Three lists of (request, item), merged: history items, their neighbours, trending items.
-    trending_request = np.repeat(np.arange(len(snapshot)), trending.shape[1])
-    request = np.concatenate([history.request, history.request[source], trending_request])
-    item = np.concatenate(
-        [own_item, statistics.neighbours[lookup].ravel()[links], trending.ravel()]
-    )
+    # Four lists of (request, item), merged. The history's own comes first.
+    requests = [
+        history.request,
+        *(history.request[each.source] for each in (covisited, similar)),
+        np.repeat(np.arange(len(snapshot)), trending.shape[1]),
+    ]
+    request = np.concatenate(requests)
+    item = np.concatenate([own_item, covisited.item, similar.item, trending.ravel()])
     key = request * (int(item.max()) + 1) + item
     order = stable_order(key)
     heads = run_heads(key[order])
     merged = np.empty_like(order)  # [entry] its distinct pair
     merged[order] = np.cumsum(heads) - 1
     entry = order[heads]  # [pair] its first entry, so a history item's own, as the sort is stable
+    bounds = np.cumsum([len(each) for each in requests[:-1]])
+    of_history, of_covisited, of_similar, of_trending = np.split(merged, bounds)
 
-    of_history, linked, of_trending = np.split(merged, np.cumsum([len(own_item), len(links)]))
-    recent_affinity, affinity, source_count = (
-        np.bincount(linked, amount, len(entry)).astype(np.float32)
-        for amount in (strength / (1 + history.rank[source]), strength, None)
-    )
+    def total(pair: np.ndarray, amount: np.ndarray | None) -> np.ndarray:
+        return np.bincount(pair, amount, len(entry)).astype(np.float32)
+
+    rank, similar_rank = history.rank[covisited.source], history.rank[similar.source]
+    recent_affinity = total(of_covisited, covisited.strength / (1 + rank))
+    affinity = total(of_covisited, covisited.strength)
     priority = recent_affinity + affinity * AFFINITY_PRIORITY
+    by_rank = 1 / (1 + similar_rank) + AFFINITY_PRIORITY
+    priority += total(of_similar, similar.strength * rate_factor * by_rank * CONTENT_PRIORITY)
     rate = statistics.rates[snapshot[:, None], trending, TRENDING_RATE]  # the items' mean is 1
-    is_common = rate > len(statistics.link_row) * COMMON_SHARE
+    is_common = rate > statistics.items_with_rows * COMMON_SHARE
     priority[of_trending] += COMMON_PRIORITY * is_common.ravel()
     others = np.flatnonzero(entry >= len(own_item))
     best = others[best_per_group(request[entry[others]], priority[others], count)]
     chosen = np.concatenate([of_history, best])
-    sums = (each[chosen] for each in (recent_affinity, affinity, source_count))
-    return Candidates(history, known, request[entry[chosen]], item[entry[chosen]], *sums)
+    sums = (
+        recent_affinity,
+        affinity,
+        total(of_covisited, None),
+        total(of_covisited[rank == 0], covisited.strength[rank == 0]),
+        total(of_covisited, forward / (1 + rank)),
+        total(of_similar, similar.strength / (1 + similar_rank)),
+        total(of_similar, similar.strength),
+    )
+    own_sums = LinkSums(*(each[chosen] for each in sums))
+    return Candidates(history, known, request[entry[chosen]], item[entry[chosen]], own_sums)
+
+
+def _covisited(
+    statistics: ItemStatistics, sources: np.ndarray, item: np.ndarray, snapshot: np.ndarray
+) -> tuple[Links, np.ndarray]:
+    """Also each link's forward affinity."""
+    lookup = snapshot, statistics.link_row[item]
+    affinity = statistics.affinity[lookup]  # [source, neighbour]
+    kept = np.flatnonzero(affinity.view(np.int16))  # NumPy is slow with half floats
+    tables = statistics.neighbours[lookup], affinity, statistics.forward_affinity[lookup]
+    neighbour, strength, forward = (table.ravel()[kept] for table in tables)
+    links = Links(sources[kept // affinity.shape[1]], neighbour, strength.astype(np.float32))
+    return links, forward.astype(np.float32)
+
+
+def _similar(
+    statistics: ItemStatistics, sources: np.ndarray, item: np.ndarray, snapshot: np.ndarray
+) -> tuple[Links, np.ndarray]:
+    """Also the root of each link's item's rate, since many items are equally alike."""
+    content = statistics.content
+    source, place = np.nonzero(content.cosine[item].view(np.int16))
+    neighbour, snapshot = content.neighbours[item[source], place], snapshot[source]
+    rate = statistics.rates[snapshot, neighbour, len(HALF_LIVES) - 1]
+    new = np.flatnonzero(rate == 0)
+    is_launching = statistics.is_launching(snapshot[new], neighbour[new])
+    rate[new] = statistics.launch_rate[snapshot[new]] * is_launching
+    kept = np.flatnonzero(rate)
+    source, cosine = source[kept], content.cosine[item[source], place][kept].astype(np.float32)
+    return Links(sources[source], neighbour[kept], cosine**CONTENT_POWER), np.sqrt(rate[kept])

@@ -1,8 +1,10 @@
 """A log in a model's terms: its items and events numbered by an `ItemIndex`."""
 
 from functools import cached_property
+from time import time_ns
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -48,6 +50,17 @@ class Histories:
     def history_end(self, rows: np.ndarray) -> np.ndarray:
         """One past the last strictly earlier row of the same user."""
         return self.user_start(rows) + self.log.history_length[rows]
+
+    def request_time(self, ends: np.ndarray) -> np.ndarray:
+        """The time of the row after each history. A request after a user's last row comes now."""
+        is_logged = ends < self.log.offsets[self.log.user[ends - 1] + 1]
+        return np.where(is_logged, self.log.time.take(ends, mode="clip"), time_ns() // 1000)
+
+    @cached_property
+    def user_hash(self) -> np.ndarray:
+        """`[user]`: it depends on the ID alone, so it is the same in any part of the log."""
+        ids = self.log.user_ids.to_numpy(zero_copy_only=False)
+        return (pd.util.hash_array(ids, categorize=False) >> np.uint64(1)).astype(np.int64)
 
     def gap_bucket(self, rows: np.ndarray) -> np.ndarray:
         """The time since the user's previous row, in doublings; 0 for their first row."""

@@ -1,29 +1,20 @@
-"""Popularity and co-visitation of items, as they stood at several moments of the past.
+"""Popularity and co-visitation of items, in snapshots that each lack some of the training rows.
 
-A training row reads the last snapshot taken before its own time, so no statistic holds its
-target, and it is as stale as the final snapshot will be in the test window. Ages are measured
-in shares of the log's rows, which suits a log of nine days as well as one of a year.
+A training row reads a snapshot that lacks it, so no statistic holds its target. Scoring and serving
+read the final one, which has all rows. See `counting.py` for how they are made.
 """
 
-from dataclasses import dataclass, field
-from functools import cache
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 from typing import Self
 
 import numpy as np
-from scipy import sparse
 
-from klmopd_cli.features import covisits
 from klmopd_cli.features.histories import Histories
+from klmopd_cli.features.item_content import ItemContent
 
-PERIODS, MIN_PERIODS = 18, 4  # fewer for a huge catalogue, as `SNAPSHOT_ITEMS` allows
-SNAPSHOT_ITEMS = 16_000_000  # in all snapshots together
-TICKS = 40  # steps in which ages are measured within a period
 HALF_LIVES = (0.01, 0.045, 0.17, 0.9)  # in shares of the log: from today's hit to a classic
 TRENDING_RATE = 1  # the half-life that decides what is trending
-OBJECTIVE_HALF_LIFE = 0.17
-COVISIT_HALF_LIFE = 0.9  # pairs are sparse, so they are kept long
-TRENDING = 64
-COMMON_REPEATS = 0.3  # with this share of repeats among all rows, seen items have no penalty
 WEIGHT_CAP_QUANTILE = 0.995
 
 LOG_SCALE = 3  # log1p(count) / 3 is about 1 for 20, and 3 for 8,000
@@ -44,18 +35,52 @@ class ItemStatistics:
     affinity: np.ndarray  # like `neighbours`, strongest first; 0 where there is none
     # [snapshot] 1 if users never repeat an item, down to 0 at `COMMON_REPEATS`
     seen_penalty: np.ndarray = field(metadata={"stored_as": "avoidance"})
+    forward_affinity: np.ndarray  # the part of `affinity` where the neighbour came second
+    covisit_vectors: np.ndarray  # [snapshot, linked item + 1, dimension] see `as_bytes`
+    launch_rate: np.ndarray  # [snapshot] the rate that an item with content but no count deserves
+    by_user: np.ndarray  # a bool: do snapshots lack groups of users, rather than the later rows?
+    content: ItemContent
 
     def counted(self, snapshot: np.ndarray, item: np.ndarray) -> np.ndarray:
-        """Had anyone had the item by then?"""
+        """Does the snapshot hold a row of the item?"""
         return self.rates[snapshot, item].any(axis=-1)
 
-    def snapshot_before(self, times: np.ndarray) -> np.ndarray:
-        return np.searchsorted(self.cuts, times, side="right") - 1
+    def is_launching(self, snapshot: np.ndarray, item: np.ndarray) -> np.ndarray:
+        """Is it an item with content that gets its first rows after this snapshot, or yet may?"""
+        is_final = snapshot == len(self.cuts) - 1
+        may_come = self.content.has_content[item] & (self.has_rows[item] | is_final)
+        return may_come & ~self.counted(snapshot, item)
+
+    @cached_property
+    def has_rows(self) -> np.ndarray:
+        """`[item]`."""
+        return self.rates[-1].any(axis=1)
+
+    @cached_property
+    def items_with_rows(self) -> int:
+        return int(np.count_nonzero(self.has_rows))
+
+    def snapshot_for(self, histories: Histories, rows: np.ndarray) -> np.ndarray:
+        """The fullest snapshot that lacks each of these training rows."""
+        if self.by_user:
+            return histories.user_hash[histories.log.user[rows]] % (len(self.cuts) - 1)
+        return np.searchsorted(self.cuts, histories.log.time[rows], side="right") - 1
+
+    def rows_of(self, past: Histories, snapshot: int) -> np.ndarray:
+        """A mask of the rows that a snapshot holds."""
+        if self.by_user:
+            return (past.user_hash % (len(self.cuts) - 1) != snapshot)[past.log.user]
+        return past.log.time < self.cuts[snapshot]
 
     def latest(self) -> Self:
         """All that serving needs."""
-        kept = {name: array[-1:] for name, array in vars(self).items()}
-        return type(self)(**kept | {"link_row": self.link_row})
+        return replace(self, **{name: getattr(self, name)[-1:] for name in BY_SNAPSHOT})
+
+
+BY_SNAPSHOT = (
+    *("cuts", "rates", "item_features", "trending", "neighbours", "affinity", "seen_penalty"),
+    *("forward_affinity", "covisit_vectors", "launch_rate"),
+)
 
 
 def capped(weight: np.ndarray) -> np.ndarray:
@@ -67,57 +92,14 @@ def log_scaled(counts: np.ndarray) -> np.ndarray:
     return np.log1p(counts.astype(np.float32)) / LOG_SCALE
 
 
-def measure_items(past: Histories, with_neighbours: bool) -> ItemStatistics:
-    log, size = past.log, len(past.item_index)
-    periods = min(max(SNAPSHOT_ITEMS // size, MIN_PERIODS), PERIODS)
-    clock = np.sort(log.time)[np.arange(periods * TICKS) * len(log) // (periods * TICKS)]
-    cuts = np.append(clock[::TICKS], log.time.max() + 1)
-    ceilings = [capped(weight).max() for weight in log.weight.T] / past.item_index.weight_scale
-    half_lives = np.array([*HALF_LIVES, *[OBJECTIVE_HALF_LIFE] * len(ceilings)]) * periods
-    linked, link_row = covisits.linked_items(past, covisits.MAX_ITEMS if with_neighbours else 0)
-
-    decayed = np.zeros((size, len(half_lives)))
-    totals = np.zeros((size, 2 + 2 * len(ceilings)))  # rows, repeats, selected rows, weights
-    pairs = sparse.csr_array((len(linked), len(linked)), dtype=np.float32)
-
-    def snapshot() -> tuple[np.ndarray | np.float32, ...]:
-        rates = decayed / np.maximum(decayed.mean(axis=0), 1e-30)
-        trending = np.argsort(-rates[:, TRENDING_RATE], kind="stable")[:TRENDING]
-        repeat_share = totals[:, 1].sum() / max(totals[:, 0].sum(), 1)
-        seen_penalty = np.float32(max(1 - repeat_share / COMMON_REPEATS, 0))
-        features, nearest = _item_features(rates, totals), covisits.nearest(pairs, linked)
-        return rates.astype(np.float32), features, trending, *nearest, seen_penalty
-
-    snapshots = [snapshot()]
-    for period in range(periods):
-        within = (log.time >= cuts[period]) & (log.time < cuts[period + 1])
-        rows = np.flatnonzero(within & (past.item < size))
-        item = past.item[rows]
-        weight = np.minimum(past.relative_weight(rows), ceilings)
-        age = np.maximum(period + 1 - np.searchsorted(clock, log.time[rows], "right") / TICKS, 0)
-        decayed *= 0.5 ** (1 / half_lives)
-        for column, amount in enumerate([*[1.0] * len(HALF_LIVES), *weight.T]):
-            left = amount * 0.5 ** (age / half_lives[column])
-            decayed[:, column] += np.bincount(item, left, size)
-        is_repeat = past.user_item.first[rows] < past.history_end(rows)
-        for column, amount in enumerate([None, is_repeat, *(weight > 0).T, *weight.T]):
-            totals[:, column] += np.bincount(item, amount, size)
-        if with_neighbours:
-            pairs *= np.float32(0.5 ** (1 / (COVISIT_HALF_LIFE * periods)))
-            pairs += covisits.pairs(past, rows, link_row, len(linked))
-        snapshots.append(snapshot())
-    rates, features, trending, *rest = map(np.stack, zip(*snapshots, strict=True))
-    return ItemStatistics(cuts, rates, features, trending, link_row, *rest)
-
-
 @cache
 def item_feature_count(objectives: int) -> int:
     no_rates, no_totals = np.zeros((2, 0, 1))
     rates = np.tile(no_rates, len(HALF_LIVES) + objectives)
-    return _item_features(rates, np.tile(no_totals, 2 + 2 * objectives)).shape[1]
+    return item_features(rates, np.tile(no_totals, 2 + 2 * objectives)).shape[1]
 
 
-def _item_features(rates: np.ndarray, totals: np.ndarray) -> np.ndarray:
+def item_features(rates: np.ndarray, totals: np.ndarray) -> np.ndarray:
     """What the pointer knows of an item, each feature of about unit size."""
     rates, totals = (
         np.pad(table, ((0, 1), (0, 0))).astype(np.float32) for table in (rates, totals)

@@ -16,11 +16,13 @@ from klmopd_cli.features.candidates import Candidates, HistoryItems
 from klmopd_cli.features.histories import HOUR, Histories
 from klmopd_cli.features.item_index import ItemIndex
 from klmopd_cli.features.item_statistics import ItemStatistics, item_feature_count, log_scaled
+from klmopd_cli.features.vectors import PROFILES, SOURCES, cosines_to_history
 
 QUARTERS_PER_HOUR = 4  # finer, since minutes matter within a session
 HOURS_PER_STRETCH = 4  # coarser, for the length of a whole history
 DECAYED_FLOOR, MEAN_WEIGHT_FLOOR = 0.05, 0.1  # keep the logs of zeros near -3
 AFFINITY_SCALE, RECENT_AFFINITY_SCALE = 4, 8  # typical sums are a quarter and an eighth
+COSINE_SCALE = 2
 
 
 @dataclass
@@ -81,6 +83,32 @@ class CandidateView(HistoryView):
         rows = item + self.snapshot[candidates.request] * table.shape[1]
         return table.reshape(-1, table.shape[2]).take(rows, axis=0)
 
+    def covisit_cosines(self) -> np.ndarray:
+        vectors, link_row = self.statistics.covisit_vectors, self.statistics.link_row
+        first = self.snapshot * vectors.shape[1]
+        table = vectors.reshape(len(vectors) * vectors.shape[1], -1)
+        return self._cosines(table, lambda request, item: first[request] + link_row[item])
+
+    def content_cosines(self) -> np.ndarray:
+        return self._cosines(self.statistics.content.vectors, lambda _, item: item)
+
+    def _cosines(
+        self, vectors: np.ndarray, row_of: Callable[[np.ndarray, np.ndarray], np.ndarray]
+    ) -> np.ndarray:
+        """`[candidate, profile]`, for the suggestions. History items get zeros."""
+        candidates, own = self.candidates, self.items
+        sources = np.full((len(self.ends), SOURCES), -1)
+        some = np.flatnonzero(candidates.known & (own.rank < SOURCES))
+        sources[own.request[some], own.rank[some]] = row_of(
+            own.request[some], candidates.item[some]
+        )
+        request, item = candidates.request[len(own.row) :], candidates.item[len(own.row) :]
+        cosines = np.zeros((len(candidates.item), len(PROFILES)), dtype=np.float32)
+        cosines[len(own.row) :] = cosines_to_history(
+            vectors, sources, request, row_of(request, item)
+        )
+        return cosines * COSINE_SCALE
+
     @cached_property
     def start_row(self) -> np.ndarray:
         """`[request]`."""
@@ -132,10 +160,10 @@ HISTORY_FEATURES: dict[str, Feature[HistoryView]] = {
 CANDIDATE_FEATURES: dict[str, Feature[CandidateView]] = {
     **HISTORY_FEATURES,
     "recent affinity": Feature(
-        lambda c: np.log1p(c.candidates.recent_affinity * RECENT_AFFINITY_SCALE)
+        lambda c: np.log1p(c.candidates.sums.recent_affinity * RECENT_AFFINITY_SCALE)
     ),
-    "affinity": Feature(lambda c: np.log1p(c.candidates.affinity * AFFINITY_SCALE)),
-    "co-visited sources": Feature(lambda c: np.log1p(c.candidates.source_count)),
+    "affinity": Feature(lambda c: np.log1p(c.candidates.sums.affinity * AFFINITY_SCALE)),
+    "co-visited sources": Feature(lambda c: np.log1p(c.candidates.sums.source_count)),
     "item features": Feature(
         CandidateView.item_features, lambda n: item_feature_count(n.objectives)
     ),
@@ -146,6 +174,18 @@ CANDIDATE_FEATURES: dict[str, Feature[CandidateView]] = {
         lambda c: np.log(c.weights / c.rows + MEAN_WEIGHT_FLOOR) / 2, per_objective
     ),
     "in last visit": Feature(lambda c: c.visits_since == 0),
+    "last affinity": Feature(
+        lambda c: np.log1p(c.candidates.sums.last_affinity * RECENT_AFFINITY_SCALE)
+    ),
+    "forward affinity": Feature(
+        lambda c: np.log1p(c.candidates.sums.recent_forward_affinity * RECENT_AFFINITY_SCALE)
+    ),
+    "co-visit cosines": Feature(CandidateView.covisit_cosines, lambda _: len(PROFILES)),
+    "recent likeness": Feature(
+        lambda c: np.log1p(c.candidates.sums.recent_likeness * AFFINITY_SCALE)
+    ),
+    "likeness": Feature(lambda c: np.log1p(c.candidates.sums.likeness)),
+    "content cosines": Feature(CandidateView.content_cosines, lambda _: len(PROFILES)),
 }
 
 REQUEST_FEATURES: dict[str, Feature[CandidateView]] = {
@@ -179,9 +219,9 @@ def width(table: Mapping[str, Feature[View]], item_index: ItemIndex) -> int:
 
 def describe(table: Mapping[str, Feature[View]], view: View, rows: int) -> np.ndarray:
     """`[rows, feature]`."""
-    item_index = view.histories.item_index
-    described = np.zeros((rows, width(table, item_index)), dtype=np.float32)
-    for name, span in columns(table, item_index).items():
+    spans = columns(table, view.histories.item_index)
+    described = np.zeros((rows, max(span.stop for span in spans.values())), dtype=np.float32)
+    for name, span in spans.items():
         values = table[name].values(view)
         described[: len(values), span] = values.reshape(len(values), span.stop - span.start)
     return described

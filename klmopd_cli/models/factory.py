@@ -40,7 +40,7 @@ class ModelFactory:
     @cached_property
     def prior(self) -> TriePrior:
         trie = Trie(self.codes, self.codebook_size, max(self._temporary_ids, 1))
-        return TriePrior(trie, self.statistics.rates).to(self.device)
+        return TriePrior(trie, self.statistics).to(self.device)
 
     @property
     def _temporary_ids(self) -> int:

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from klmopd_cli.features.item_statistics import ItemStatistics
 from klmopd_cli.semantic_ids.trie import Trie
 
 PSEUDO_RATE = 0.1  # added to each counted item's rates, which have a mean of 1
@@ -13,16 +14,18 @@ UNCOUNTED_RATE = 1e-4  # of an item that comes after the snapshot
 class TriePrior(nn.Module):
     features: Tensor  # [snapshot * node, 1 + rate]: is it the dead end, then each rate's log
 
-    def __init__(self, trie: Trie, rates: np.ndarray) -> None:
-        """`rates` is `[snapshot, item, rate]`."""
+    def __init__(self, trie: Trie, statistics: ItemStatistics) -> None:
         super().__init__()
+        rates, items = statistics.rates, np.arange(trie.items)
         self.trie = trie
         self.nodes = len(trie.leaf_item)
         features = np.zeros((len(rates), self.nodes, 1 + rates.shape[2]), dtype=np.float32)
         features[:, 0, 0] = 1
-        for snapshot, table in zip(features, rates, strict=True):
-            pseudo = np.where(table.any(axis=1, keepdims=True), PSEUDO_RATE, UNCOUNTED_RATE)
-            snapshot[1:, 1:] = np.log(trie.totals(table + pseudo.astype(np.float32))[1:])
+        for snapshot, table in enumerate(rates):
+            pseudo = np.where(table.any(axis=1), PSEUDO_RATE, UNCOUNTED_RATE).astype(np.float32)
+            is_launching = statistics.is_launching(np.array(snapshot), items)
+            pseudo[is_launching] += statistics.launch_rate[snapshot]
+            features[snapshot, 1:, 1:] = np.log(trie.totals(table + pseudo[:, None])[1:])
         self.register_buffer("features", torch.from_numpy(features).flatten(0, 1), persistent=False)
 
     def logits(self, nodes: Tensor, snapshot: Tensor, weights: Tensor) -> Tensor:

@@ -4,8 +4,6 @@ import json
 from collections.abc import Iterator, Mapping
 
 from klmopd_cli.data.facts import Fact, describe
-from klmopd_cli.data.item_facts import item_facts
-from klmopd_cli.data.items import ItemTable
 from klmopd_cli.data.log import Log
 from klmopd_cli.data.log_warnings import log_warnings
 from klmopd_cli.ingest.files import find_files
@@ -23,22 +21,20 @@ def preview(
     spec: Spec,
     log: Log,
     left_out: Mapping[str, int],
-    items: tuple[ItemTable, dict[str, int]] | None,
 ) -> tuple[list[Fact], list[str]]:
     """The facts, and the warnings that they call for."""
-    content, content_warnings = item_facts(*items, log.item_ids) if items else ([], [])
     dataset = Dataset(spec, log)
     notes = dataset.supplied.notes if dataset.supplied else []
     facts = [
         *describe(dataset.split, left_out, spec),
         *_files(spec.data),
-        *content,
+        *dataset.item_facts,
         *((f"tokenizer note {number}", f"the file {note}") for number, note in enumerate(notes, 1)),
         ("share of training rows that repeat an item", dataset.sizes.repeat_share),
         *_settings(dataset),
         *((f"passes: {stage}", round(passes, 2)) for stage, passes in _passes(dataset)),
     ]
-    return facts, log_warnings(dataset.split, left_out, spec) + content_warnings
+    return facts, log_warnings(dataset.split, left_out, spec) + dataset.item_warnings
 
 
 def _files(data: DataSpec) -> Iterator[Fact]:

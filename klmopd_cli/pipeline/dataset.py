@@ -5,6 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from klmopd_cli.data.catalogue import items_in_play
+from klmopd_cli.data.facts import Fact
+from klmopd_cli.data.item_facts import item_facts
+from klmopd_cli.data.items import ItemTable
 from klmopd_cli.data.log import Log, user_blocks
 from klmopd_cli.data.ragged import run_heads, run_starts, stable_order
 from klmopd_cli.data.split import Role, Split, split_log
@@ -13,8 +17,10 @@ from klmopd_cli.evaluation.eval_set import EvalSet
 from klmopd_cli.evaluation.scoring import Scorer
 from klmopd_cli.features.histories import Histories
 from klmopd_cli.features.item_index import ItemIndex
+from klmopd_cli.ingest.item_content import read_items
 from klmopd_cli.semantic_ids.supplied import supplied_embeddings, supplied_ids
 from klmopd_cli.spec.experiment import Spec, experiment_name
+from klmopd_cli.spec.presets import LEAVE_ONE_OUT
 from klmopd_cli.spec.sizing import Sizes, resolve
 from klmopd_cli.store.files import digest_of, flatten
 from klmopd_cli.store.versions import STAGE_VERSIONS
@@ -27,7 +33,15 @@ class Dataset:
         self.name, self.final = experiment_name(spec, final), final
         self.split = split_log(log, spec, final)
         self.cuts = self.split.cuts
-        self.item_index = ItemIndex.of(self.split)
+        self.leaves_one_out = self.split.leaves_one_out
+        self.items: ItemTable | None = None
+        self.item_facts: list[Fact] = []
+        self.item_warnings: list[str] = []
+        new_items = None
+        if read := read_items(spec.data):
+            self.item_facts, self.item_warnings = item_facts(*read, log.item_ids)
+            self.items, new_items = items_in_play(read[0], self.split, log.item_ids, final)
+        self.item_index = ItemIndex.of(self.split, new_items)
         self.supplied, supplied_shape = None, None
         if spec.tokenizer.ids:
             self.supplied = supplied_ids(spec.tokenizer.ids, self.item_index)
@@ -51,6 +65,12 @@ class Dataset:
     @cached_property
     def past_role(self) -> np.ndarray:
         return self.split.role[self.split.is_training]
+
+    @cached_property
+    def item_counts(self) -> np.ndarray:
+        """`[item]`: its training rows."""
+        size = len(self.item_index)
+        return np.bincount(self.past.item, minlength=size)[:size]
 
     @cached_property
     def eval_set(self) -> EvalSet | None:
@@ -96,12 +116,19 @@ class Dataset:
     @cached_property
     def past_digest(self) -> str:
         """Stands for all that training may see."""
-        return digest_of(self.split.past.digest(), flatten(self.item_index, "vocabulary"))
+        seen = [self.split.past.digest(), flatten(self.item_index, "vocabulary")]
+        if self.items:
+            seen.append(flatten(self.items, "items"))
+        if self.leaves_one_out:  # the same rows are counted in another way
+            seen.append(LEAVE_ONE_OUT)
+        return digest_of(*seen)
 
     @cached_property
     def tokenizer(self) -> dict[str, Any]:
         """Its settings, with a supplied file's content in place of the path."""
         settings = self.spec.tokenizer.model_dump(exclude={"ids", "embeddings"})
+        if not settings["text_model"]:  # as in the releases that lacked the key
+            del settings["text_model"]
         return settings | {"supplied": digest_of(self.supplied.table) if self.supplied else None}
 
     @cached_property

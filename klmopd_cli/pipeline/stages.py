@@ -20,6 +20,7 @@ from klmopd_cli.models import sizes
 from klmopd_cli.models.factory import ModelFactory
 from klmopd_cli.models.recommender import Recommender
 from klmopd_cli.pipeline.dataset import Dataset
+from klmopd_cli.semantic_ids.item_vectors import with_content
 from klmopd_cli.semantic_ids.quantiser import Quantiser
 from klmopd_cli.semantic_ids.two_tower import embed_items
 from klmopd_cli.spec.sizing import arm_settings, joint_sft_budget, teacher_budget
@@ -85,8 +86,15 @@ class Stages:
                 rows = budget.requests
             if tokenizer.ids:
                 return {"codes": table}, {"requests": rows}
-            fitted = Quantiser.fit(table, tokenizer.levels, tokenizer.codebook_size, self.seed)
-            return {"codes": fitted.codes, "centroids": fitted.centroids}, {"requests": rows}
+            counts = self.dataset.item_counts
+            if not supplied:
+                table = with_content(table, counts, self._item_statistics.content)
+            shape = tokenizer.levels, tokenizer.codebook_size
+            # Items without rows come second, so that they move no other item.
+            fitted = Quantiser.fit(table[counts > 0], *shape, self.seed)
+            codes = np.empty((len(table), tokenizer.levels), dtype=np.int32)
+            codes[counts > 0], codes[counts == 0] = fitted.codes, fitted.encode(table[counts == 0])
+            return {"codes": codes, "centroids": fitted.centroids}, {"requests": rows}
 
         inputs = [self.dataset.past_digest, self.dataset.tokenizer]
         return self._store.get(self._stage("tokenize", inputs, "semantic IDs"), compute, False)
@@ -96,9 +104,13 @@ class Stages:
         return self.tokenize()
 
     @cached_property
+    def _item_statistics(self) -> ItemStatistics:
+        return restore(ItemStatistics, self.statistics.arrays, "statistics")
+
+    @cached_property
     def context(self) -> TrainContext:
         dataset, size = self.dataset, self.spec.tokenizer.codebook_size
-        statistics = restore(ItemStatistics, self.statistics.arrays, "statistics")
+        statistics = self._item_statistics
         codes, model = self.ids.arrays["codes"], self.spec.model
         factory = ModelFactory(model, dataset.item_index, statistics, codes, size, self._device)
         fitting = sizes.micro_batch(model, factory.dims, self._device)

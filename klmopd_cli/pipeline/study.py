@@ -131,7 +131,7 @@ def load_dataset(spec: Spec, store: Store, final: bool) -> tuple[Dataset, Stored
         f"{dataset.name}: {facts['rows']:,} rows of {facts['label']}, {facts['users']:,} users, "
         f"{facts['catalogue']:,} items in the catalogue{reasons}"
     )
-    notes = dataset.supplied.notes if dataset.supplied else []
+    notes = dataset.item_warnings + (dataset.supplied.notes if dataset.supplied else [])
     for warning in [*log_warnings(dataset.split, left_out, dataset.spec), *notes]:
         logger.warning(warning)
     dataset.release_log()

@@ -35,6 +35,8 @@ class Quantiser:
         levels, size, _ = self.centroids.shape
         if len(self.codes) + len(vectors) > size**levels:
             raise ValueError(f"{levels} levels of {size} codes have no room for so many items")
+        if not len(vectors):
+            return self.codes[:0]
         return _quantise(vectors, self.codes, lambda level, _: self.centroids[level])[1]
 
 

@@ -79,8 +79,10 @@ class Trie(nn.Module):
         """`[node]`."""
         return self.totals(np.ones(self.items, dtype=np.int32))
 
-    def totals(self, amounts: np.ndarray) -> np.ndarray:
-        """`[item, ...]` to `[node, ...]`: the sum over the items below each node."""
+    def totals(self, amounts: np.ndarray, total: np.ufunc = np.add) -> np.ndarray:
+        """`[item, ...]` to `[node, ...]`: the sum, or another total, over the items below each node."""
         ordered = amounts[self._order]
-        sums = [np.add.reduceat(ordered, starts, axis=0) for starts in self._level_starts]
-        return np.concatenate([np.zeros_like(ordered[:1]), sums[0].sum(0, keepdims=True), *sums])
+        sums = [total.reduceat(ordered, starts, axis=0) for starts in self._level_starts]
+        return np.concatenate(
+            [np.zeros_like(ordered[:1]), total.reduce(sums[0], keepdims=True), *sums]
+        )

@@ -12,6 +12,7 @@ from klmopd_cli.engine.checkpoints import Checkpointer
 from klmopd_cli.engine.learner import Gradient, Learner, differentiate
 from klmopd_cli.engine.loop import optimise
 from klmopd_cli.features.histories import Histories
+from klmopd_cli.features.vectors import leading_directions
 from klmopd_cli.spec.training import Budget
 
 DIMENSION = 32
@@ -81,9 +82,5 @@ def _spectral_start(past: Histories, seed: int) -> Tensor:
     had = (had * (had.sum(axis=1)[:, None] + 3) ** -0.5 * (had.sum(axis=0) + 5) ** -0.5).tocsr()
     stream = random_stream(seed, "two-tower/start", 0)
     noise = stream.standard_normal((size + 1, DIMENSION), dtype=np.float32)
-    table = noise
-    for _ in range(SPECTRAL_ROUNDS):
-        strength, axes = np.linalg.eigh((table.T @ table).astype(np.float64))
-        whitening = axes / np.sqrt(np.maximum(strength, strength.max() * 1e-6))
-        table = had.T @ (had @ (table @ whitening.astype(np.float32)))
+    table = leading_directions(lambda table: had.T @ (had @ table), noise, SPECTRAL_ROUNDS)
     return functional.normalize(torch.from_numpy(table + 1e-6 * noise))

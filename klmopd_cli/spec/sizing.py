@@ -81,6 +81,8 @@ def resolve(spec: Spec, sizes: Sizes) -> ResolvedSpec:
     """Resolving a resolved spec changes nothing."""
     for name in spec.arms:
         _check_arm(name, spec.arms[name])
+    if not (spec.data.items and (spec.data.items.text or spec.data.is_simulated)):
+        _refuse_set(spec.tokenizer, "tokenizer", ["text_model"], "data.items names no text")
     model = _model(spec.model)
     # A rare objective's teacher would learn its few rows by heart. Steps that were asked for stand.
     teachers = _filled(spec.teachers, {} if spec.teachers.steps else {"max_passes": TEACHER_PASSES})
@@ -105,8 +107,8 @@ def resolve(spec: Spec, sizes: Sizes) -> ResolvedSpec:
 
 
 def with_defaults_of(spec: Spec, resolved: ResolvedSpec) -> Spec:
-    """`spec`, with the budgets and the filter that it leaves open taken from `resolved`."""
-    stages = ("pretrain", "teachers", "distill")
+    """`spec`, with the sizes, budgets and filter that it leaves open taken from `resolved`."""
+    stages = ("model", "pretrain", "teachers", "distill")
     filled = {name: _filled(getattr(spec, name), dict(getattr(resolved, name))) for name in stages}
     evaluation = _evaluation(spec.evaluation, resolved.evaluation.exclude_seen)
     return spec.model_copy(update=filled | {"evaluation": evaluation})

@@ -35,6 +35,7 @@ class TokenizerSpec(Stage):
     codebook_size: Annotated[int, Field(ge=2, le=MAX_CODEBOOK_SIZE)] | None = None
     embeddings: Path | None = None
     ids: Path | None = None
+    text_model: Annotated[str, Field(min_length=1)] | None = None
 
 
 class TeachersSpec(Stage):

@@ -7,7 +7,7 @@ import shutil
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import Field, fields
+from dataclasses import Field, fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
@@ -146,6 +146,9 @@ def flatten(record: Any, prefix: str) -> Arrays:
         if isinstance(value, np.ndarray):
             arrays[f"{prefix}.{name}"] = value
             continue
+        if is_dataclass(value):
+            arrays |= flatten(value, f"{prefix}.{name}")
+            continue
         text = pa.concat_arrays([pa.array(value).cast(pa.large_string())])  # without an offset
         offsets = np.frombuffer(text.buffers()[1], np.int64, len(text) + 1)
         arrays[f"{prefix}.{name}.offsets"] = offsets
@@ -162,6 +165,9 @@ def restore(kind: Any, arrays: Arrays, prefix: str) -> Any:
         name, key = field.name, f"{prefix}.{_stored_name(field)}"
         if key in arrays:
             values[name] = arrays[key]
+            continue
+        if is_dataclass(field.type):
+            values[name] = restore(field.type, arrays, key)
             continue
         offsets, data = arrays[f"{key}.offsets"], arrays[f"{key}.text"]
         text = pa.LargeStringArray.from_buffers(

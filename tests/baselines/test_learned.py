@@ -19,9 +19,9 @@ from klmopd_cli.baselines.requests import Sample, joint_weight
 from klmopd_cli.data.split import Split
 from klmopd_cli.errors import InputError
 from klmopd_cli.evaluation.eval_set import EvalSet
+from klmopd_cli.features.counting import measure_items
 from klmopd_cli.features.histories import HOUR, Histories
 from klmopd_cli.features.item_index import ItemIndex
-from klmopd_cli.features.item_statistics import measure_items
 from tests import tiny
 from tests.tiny import Row
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from klmopd_cli.baselines.fitting import TrainingRows, fit_baseline
 from klmopd_cli.evaluation.metrics import gain, weighted_means
-from klmopd_cli.features.item_statistics import measure_items
+from klmopd_cli.features.counting import measure_items
 from klmopd_cli.ingest.log_reader import read_log
 from klmopd_cli.pipeline.dataset import Dataset
 from klmopd_cli.spec.loading import load_spec

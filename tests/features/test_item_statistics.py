@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from klmopd_cli.data.split import Role
+from klmopd_cli.features.counting import measure_items
 from klmopd_cli.features.histories import Histories
 from klmopd_cli.features.item_index import ItemIndex
-from klmopd_cli.features.item_statistics import capped, measure_items
+from klmopd_cli.features.item_statistics import capped
 from tests import tiny
 from tests.tiny import HOUR, Row, quick
 

@@ -7,9 +7,10 @@ import pyarrow as pa
 import pytest
 
 from klmopd_cli.features.candidates import history_items, with_suggestions
+from klmopd_cli.features.counting import measure_items
 from klmopd_cli.features.histories import Histories
 from klmopd_cli.features.item_index import ItemIndex
-from klmopd_cli.features.item_statistics import ItemStatistics, measure_items
+from klmopd_cli.features.item_statistics import ItemStatistics
 from klmopd_cli.features.pointer_features import (
     CANDIDATE_FEATURES,
     REQUEST_FEATURES,
