@@ -12,6 +12,7 @@ from klmopd_cli.engine.checkpoints import Checkpointer
 from klmopd_cli.errors import DivergedError
 
 CURVE_POINTS = 20
+HELD_OUT_LOSS = "held-out loss"
 WARMUP_SHARE = 0.05
 WEIGHT_DECAY = 0.05
 BETAS = (0.9, 0.98)  # stages are a few hundred steps long, so the second moment must adapt quickly
@@ -68,6 +69,8 @@ class Learner:
     ) -> None:
         self._model, self._optimiser, self._names = model, optimiser, ["loss", *logged]
         self.steps, self.done, self.checkpointer = steps, 0, checkpointer
+        self.held_out: list[tuple[int, float]] = []  # steps taken, and the loss then
+        self._skipped = 0  # `done` counts these steps too
         self._parameters = list(model.parameters())
         self.device = self._parameters[0].device
         self._trace = torch.zeros(steps, len(self._names), device=self.device)
@@ -76,18 +79,28 @@ class Learner:
 
     def update(self, gradient: Gradient) -> None:
         quantities, values = map(distributed.all_reduce, gradient)
-        self._trace[self.done] = quantities
+        self._trace[self._taken] = quantities
         if values.is_sparse:
             self._parameters[0].grad = values
         else:
             norm = values.norm()
-            self._trace[self.done, 0].add_(norm * 0)  # so that a NaN gradient shows in the loss
+            self._trace[self._taken, 0].add_(norm * 0)  # so that a NaN gradient shows in the loss
             torch.div(values, (norm / MAX_GRADIENT_NORM).clamp(min=1), out=self._gradient)
         rate = self._optimiser.defaults["lr"]
         for group in self._optimiser.param_groups:
             group["lr"] = rate * group.get("lr_multiplier", 1) * _schedule(self.done, self.steps)
         self._optimiser.step()
         self.done += 1
+
+    def log_held_out(self, loss: float) -> None:
+        self.held_out.append((self._taken, loss))
+
+    def skip_to(self, step: int) -> None:
+        self._skipped, self.done = self._skipped + step - self.done, step
+
+    @property
+    def _taken(self) -> int:
+        return self.done - self._skipped
 
     @cached_property
     def _gradient(self) -> Tensor:
@@ -109,9 +122,10 @@ class Learner:
             )
 
     def curve(self) -> Curve:
-        stride = -(-self.steps // CURVE_POINTS)
-        columns = dict(zip(self._names, self._trace.cpu().T.contiguous(), strict=True))
-        return [
+        stride = -(-self._taken // CURVE_POINTS)
+        trace = self._trace[: self._taken].cpu().T.contiguous()
+        columns = dict(zip(self._names, trace, strict=True))
+        return [(step, HELD_OUT_LOSS, loss) for step, loss in self.held_out] + [
             (index * stride + len(span), name, float(span.mean()))
             for name in sorted(columns)
             for index, span in enumerate(columns[name].split(stride))
@@ -123,7 +137,8 @@ class Learner:
             tensors |= {f"optimiser:{index}.{name}": torch.as_tensor(state[name]) for name in state}
         for name, column in zip(self._names, self._trace.T, strict=True):
             tensors[f"trace:{name}"] = column.contiguous()
-        self.checkpointer.save(tensors, {"step": self.done})
+        facts = {"step": self.done, "skipped": self._skipped, "held_out": self.held_out}
+        self.checkpointer.save(tensors, facts)
 
     def _resume(self, tensors: dict[str, Tensor], facts: dict[str, Any]) -> None:
         groups: dict[str, dict[str, Tensor]] = {"model": {}, "optimiser": {}, "trace": {}}
@@ -138,7 +153,8 @@ class Learner:
             moments.setdefault(int(index), {})[name] = int(value) if name == "step" else value
         self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": moments})
         self._trace.copy_(torch.stack([groups["trace"][name] for name in self._names], dim=1))
-        self.done = facts["step"]
+        self.done, self._skipped = facts["step"], facts["skipped"]
+        self.held_out = [(step, loss) for step, loss in facts["held_out"]]
 
 
 def _schedule(step: int, steps: int) -> float:

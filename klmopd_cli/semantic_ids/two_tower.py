@@ -6,7 +6,8 @@ from scipy import sparse
 from torch import Tensor, nn
 from torch.nn import functional
 
-from klmopd_cli.data.ragged import spread
+from klmopd_cli.data.ragged import rank_in_run, spread
+from klmopd_cli.data.split import Role
 from klmopd_cli.data.randomness import random_stream
 from klmopd_cli.engine.checkpoints import Checkpointer
 from klmopd_cli.engine.learner import Gradient, Learner, differentiate
@@ -19,6 +20,7 @@ DIMENSION = 32
 TEMPERATURE = 0.2
 SPECTRAL_ROWS = 5_000_000  # past this, a sample of the users gives the start
 SPECTRAL_ROUNDS = 24
+MIN_ROWS = 3  # of an item, to place it by
 CONTEXT = 8  # rows that the history tower reads
 
 
@@ -39,6 +41,22 @@ class TwoTower(nn.Module):
         bias = torch.where(duplicate, -torch.inf, -log_frequency)
         logits = torch.addmm(bias, queries, functional.normalize(vectors[:size]).T)
         return functional.cross_entropy(logits, torch.arange(size))
+
+
+def rows_to_embed(past: Histories, role: np.ndarray) -> Histories:
+    """The pretraining window, and the earlier half of the rows of items that it hardly knows.
+
+    An ID that was fitted on a row gives that row's item away. Fine-tuning on such rows would
+    teach the model to trust its generator far more than later requests bear out.
+    """
+    is_kept = role == Role.PRETRAINING
+    counts = np.bincount(past.item[is_kept], minlength=past.item_span)
+    rows = np.flatnonzero(~is_kept & (counts < MIN_ROWS)[past.item])
+    rows = rows[np.lexsort([past.log.time[rows], past.item[rows]])]
+    item = past.item[rows]
+    wanted = np.maximum(MIN_ROWS - counts, np.bincount(item, minlength=len(counts)) // 2)
+    is_kept[rows[rank_in_run(item) < wanted[item]]] = True
+    return Histories(past.log.select(is_kept), past.item_index)
 
 
 def embed_items(

@@ -74,6 +74,8 @@ class TrainContext:
     def middle_lateness(self) -> np.ndarray:
         """For each of `rows(Role.FINE_TUNING)`, the share of them that are earlier."""
         time = self.past.log.time[self.rows(Role.FINE_TUNING)]
+        if self.factory.statistics.by_user:  # under leave-one-out, each is its user's newest
+            return np.zeros(len(time))
         return np.searchsorted(np.sort(time), time) / len(time)
 
     def sampler(self, rows: np.ndarray, stage: str) -> EpochSampler:

@@ -7,16 +7,20 @@ import torch
 from torch import Tensor
 
 from klmopd_cli.batching.batch import Batch
+from klmopd_cli.data.ragged import pieces
 from klmopd_cli.data.randomness import random_stream
 from klmopd_cli.data.split import Role
 from klmopd_cli.engine import distributed, threads
 from klmopd_cli.engine.checkpoints import Checkpointer
+from klmopd_cli.engine.early_stopping import EarlyStopping, closing_step
 from klmopd_cli.engine.learner import Curve, Gradient, Learner, adam, differentiate, summed
 from klmopd_cli.engine.loop import optimise
+from klmopd_cli.engine.transfer import to_device
 from klmopd_cli.features.item_statistics import capped
 from klmopd_cli.models.recommender import Recommender
 from klmopd_cli.spec.training import Budget
 from klmopd_cli.training.context import TrainContext
+from klmopd_cli.training.held_out import MAX_SHARE, StepRows, WeightedRows, most_held_out, newest
 
 RECENCY = 4.0  # how much more the middle window's newest row weighs than its oldest
 
@@ -31,8 +35,14 @@ def pretrain(
 ) -> tuple[Recommender, Curve]:
     torch.manual_seed(int(random_stream(context.seed, "pretrain/start", 0).integers(2**62)))
     model, rows = context.factory.training_model(), context.rows(Role.PRETRAINING)
-    weight = np.broadcast_to(1.0, len(rows))
-    return model, _fit(model, context, rows, weight, budget, "pretrain", checkpointer)
+    data = WeightedRows(rows, np.broadcast_to(1.0, len(rows)))
+    step_rows = StepRows(context, data, np.zeros(len(rows), dtype=bool), budget, "pretrain")
+    # It never trains on the middle window, so it need hold out no rows of its own.
+    middle = context.rows(Role.FINE_TUNING)
+    middle = middle[newest(context, middle, np.zeros(len(middle)), most_held_out(budget))]
+    held_out = WeightedRows(middle, np.ones(len(middle)))
+    stopping = _early_stopping(model, context, held_out, budget.steps)
+    return model, _fit(model, context, step_rows, stopping, budget, "pretrain", checkpointer)
 
 
 def fine_tune(
@@ -49,26 +59,56 @@ def fine_tune(
     for objective in np.flatnonzero(mix):
         own = capped(context.past.log.weight[rows, objective]) * recency
         weight += own * (mix[objective] / own.sum())
-    return _fit(model, context, rows[weight > 0], weight[weight > 0], budget, "tune", checkpointer)
+    data = WeightedRows(rows, weight).take(weight > 0)
+    most = min(most_held_out(budget), int(len(data.rows) * MAX_SHARE))
+    is_held = newest(context, data.rows, context.middle_lateness[weight > 0], most)
+    stopping = _early_stopping(model, context, data.take(is_held), closing_step(budget.steps))
+    step_rows = StepRows(context, data, is_held, budget, "tune")
+    return _fit(model, context, step_rows, stopping, budget, "tune", checkpointer)
+
+
+def _early_stopping(
+    model: Recommender, context: TrainContext, held_out: WeightedRows, until: int
+) -> EarlyStopping | None:
+    if not len(held_out.rows):
+        return None
+    parts = []
+    for some in pieces(np.arange(len(held_out.rows)), context.micro_batch_size):
+        batch = context.batcher.for_targets(held_out.rows[some], mask_seed=None)
+        weight = torch.from_numpy(held_out.weight[some] / held_out.weight.sum()).float()
+        parts.append(to_device(Examples(batch, weight * batch.reachable), context.device))
+
+    def loss_of(examples: Examples) -> Tensor:
+        return -(model.target_log_probs(context.factory.prior, examples.batch) @ examples.weight)
+
+    @torch.no_grad()
+    def held_out_loss() -> float:
+        model.eval()
+        in_parts = threads.side_by_side if context.side_by_side else map
+        loss = float(sum(in_parts(loss_of, parts)))
+        model.train()
+        return loss
+
+    return EarlyStopping(held_out_loss, until)
 
 
 def _fit(
     model: Recommender,
     context: TrainContext,
-    rows: np.ndarray,
-    weight: np.ndarray,
+    step_rows: StepRows,
+    early_stopping: EarlyStopping | None,
     budget: Budget,
     stage: str,
     checkpointer: Checkpointer,
 ) -> Curve:
-    sampler, batcher, prior = context.sampler(rows, stage), context.batcher, context.factory.prior
+    batcher, prior = context.batcher, context.factory.prior
     parts = context.micro_batches(budget.batch_size)
 
     def batch_of(step: int) -> tuple[Examples, ...]:
         _, mask_seed = context.step_randomness(stage, step)
-        chosen = sampler.take(step, budget.batch_size)
-        share = torch.from_numpy(weight[chosen] / weight[chosen].sum()).float()
-        batches = [batcher.for_targets(rows[chosen[part.span]], mask_seed) for part in parts]
+        rows, weight = step_rows(step)
+        share = torch.from_numpy(weight / weight.sum()).float()
+        batches = [batcher.for_targets(rows[part.span], mask_seed) for part in parts]
         return tuple(
             Examples(batch, share[part.span] * part.weight * batch.reachable)
             for batch, part in zip(batcher.pad(batches), parts, strict=True)
@@ -87,6 +127,7 @@ def _fit(
         lambda step: (summed(threads.side_by_side(gradient_of, step)),),
         side_by_side=context.side_by_side,
         dropout_seed_of=dropout_seed_of if context.factory.spec.dropout else None,
+        early_stopping=early_stopping,
     )
     model.eval()
     return curve

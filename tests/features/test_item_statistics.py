@@ -12,22 +12,21 @@ from klmopd_cli.data.split import Role
 from klmopd_cli.features.counting import measure_items
 from klmopd_cli.features.histories import Histories
 from klmopd_cli.features.item_index import ItemIndex
-from klmopd_cli.features.item_statistics import capped
+from klmopd_cli.features.item_statistics import BY_SNAPSHOT, capped
 from tests import tiny
 from tests.tiny import HOUR, Row, quick
 
 PAST = [row for row in tiny.ROWS if row.hour < tiny.TEST]
 
 
-def measured(rows):
+def measured(rows, by_user=False):
     past = Histories(tiny.log_of(rows), tiny.shop().factory.item_index)
-    return measure_items(past, with_neighbours=True)
+    return measure_items(past, with_neighbours=True, by_user=by_user)
 
 
 def read_at(statistics, hour):
-    snapshot = statistics.snapshot_before(np.array([hour * HOUR]))[0]
-    tables = {name: table for name, table in vars(statistics).items() if name != "link_row"}
-    return {name: torch.tensor(table[snapshot]) for name, table in tables.items()}
+    snapshot = np.count_nonzero(statistics.cuts <= hour * HOUR) - 1
+    return {name: torch.tensor(getattr(statistics, name)[snapshot]) for name in BY_SNAPSHOT}
 
 
 def test_no_statistic_that_a_row_reads_depends_on_items_at_or_after_its_time():
@@ -53,6 +52,18 @@ def test_a_training_batch_is_the_same_whatever_its_target():
         assert_close(after, before, rtol=0, atol=0)
 
 
+def test_under_leave_one_out_no_statistic_that_a_row_reads_depends_on_its_user_s_items():
+    original, past = measured(PAST, by_user=True), tiny.shop().context.past
+    for user in ("u03", "u07"):
+        rows = np.flatnonzero([row.user == user for row in sorted(PAST)])
+        (snapshot,) = set(original.snapshot_for(past, rows))
+        assert not original.rows_of(past, snapshot)[rows].any()
+        changed = measured([r._replace(item="i00") if r.user == user else r for r in PAST], True)
+        for name in BY_SNAPSHOT:
+            assert np.array_equal(*(getattr(each, name)[snapshot] for each in (original, changed)))
+        assert not np.array_equal(changed.rates[-1], original.rates[-1])
+
+
 def test_serving_reads_every_earlier_row():
     original, last = measured(PAST), max(PAST, key=lambda row: row.hour)
     changed = measured([row._replace(item="i19") if row == last else row for row in PAST])
@@ -74,6 +85,9 @@ def test_neighbours_are_the_items_of_the_same_users():
     for item, partner in enumerate([3, 4, 5, 0, 1, 2]):
         place = -1, statistics.link_row[item]
         assert statistics.neighbours[place][statistics.affinity[place] > 0].tolist() == [partner]
+        # Four users had the pair an hour apart, so its strength is 4 * (1 / 4 + 1 / 2).
+        strength = pytest.approx(3 / (3 + 5) ** 0.5 * (item < 3), abs=0.2)
+        assert statistics.forward_affinity[place][0] == strength
 
 
 @pytest.mark.parametrize(("repeats", "avoidance"), [(0, 1), (3, 1 / 2), (6, 0), (10, 0)])
@@ -92,7 +106,7 @@ def test_one_huge_weight_is_cut_and_the_others_are_kept(size):
 @quick
 @given(st.lists(st.text(max_size=3), max_size=4))
 def test_a_few_ids_are_found_at_their_place_in_a_large_catalogue(wanted):
-    catalogue = sorted({*map(str, range(200)), "é", "\U0001f600", "\uffff", *wanted[:2]})
+    catalogue = [*dict.fromkeys([*map(str, range(200)), "\U0001f600", "é", "\uffff", *wanted[:2]])]
     item_index = ItemIndex(pa.array(catalogue), (), np.ones(1))
     expected = [catalogue.index(text) if text in catalogue else -1 for text in wanted]
     assert item_index.find(pa.array(wanted, pa.string())).tolist() == expected
