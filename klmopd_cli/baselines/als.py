@@ -15,8 +15,10 @@ from klmopd_cli.baselines.candidates import OWN, frequencies
 from klmopd_cli.baselines.fitting import TrainingRows
 from klmopd_cli.baselines.requests import joint_weight, of_some_users
 from klmopd_cli.baselines.vectors import ByDotProduct, Vocabulary, held_out
+from klmopd_cli.data.ragged import rank_in_run
 from klmopd_cli.errors import InputError
 from klmopd_cli.features.candidates import history_items
+from klmopd_cli.features.counting import ROW_AGE
 from klmopd_cli.features.histories import Histories
 
 try:
@@ -83,9 +85,8 @@ def _trained(
 
     used = of_some_users(log, is_usable, MAX_ROWS)
     users, user = np.unique(log.user[used], return_inverse=True)
-    age = 1 - np.searchsorted(np.sort(log.time[used]), log.time[used], "right") / len(used)
     amount = (1 + joint_weight(log.weight[used], rows.importance)) / 2
-    amount *= 0.5 ** (age / settings.half_life)
+    amount *= 0.5 ** (_ages(rows, used) / settings.half_life)
     with threadpool_limits(1):
         model = AlternatingLeastSquares(
             settings.factors,
@@ -96,3 +97,11 @@ def _trained(
         )
         model.fit(confidences(user, rows.past.item[used], amount, len(users)), show_progress=False)
     return ByDotProduct(vocabulary, model.item_factors, encode)
+
+
+def _ages(rows: TrainingRows, used: np.ndarray) -> np.ndarray:
+    """In shares of the log, as the item statistics measure them."""
+    log = rows.past.log
+    if rows.statistics.by_user:
+        return rank_in_run(log.user[used[::-1]])[::-1] * ROW_AGE
+    return 1 - np.searchsorted(np.sort(log.time[used]), log.time[used], "right") / len(used)

@@ -28,6 +28,12 @@ class TrainingRows:
         """Rows by item, numbered as in `past.item`."""
         return np.bincount(self.past.item, minlength=self.past.item_span)
 
+    @cached_property
+    def most_counted(self) -> np.ndarray:
+        """The catalogue's items that have rows. Ties keep the catalogue's order."""
+        counts = self.counts[: len(self.past.item_index)]
+        return np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+
 
 def fit_baseline(name: str, rows: TrainingRows) -> Ranker:
     return import_module(f"klmopd_cli.baselines.{name.replace('-', '_')}").fit(rows)

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 from klmopd_cli.baselines.fitting import TrainingRows
 from klmopd_cli.baselines.requests import chunks, lists_of
 from klmopd_cli.data.ragged import run_heads, spread, stable_order
+from klmopd_cli.features.availability import is_available
 from klmopd_cli.features.histories import Histories
 
 
@@ -15,9 +16,8 @@ class FromHistory:
     """With no order, the user's own items get no priority. Ties go to the more popular item."""
 
     def __init__(self, rows: TrainingRows, order: Literal["recency", "frequency"] | None) -> None:
-        # Items are numbered in the order of their IDs, so a stable sort breaks ties by ID.
-        self._popular = np.argsort(-rows.counts[: len(rows.past.item_index)], kind="stable")
-        self._order = order
+        self._popular, self._order = rows.most_counted, order
+        self._available_from = rows.statistics.content.available_from
         self._item_ids, self._counts = rows.past.log.item_ids, rows.past.log.item_counts()
 
     def top_k(
@@ -53,8 +53,9 @@ class FromHistory:
         filler_request, place = spread(np.zeros_like(ends), lengths)
         filler, span = self._popular[place], histories.item_span
         is_new = ~np.isin(filler_request * span + filler, request * span + item)
-        if exclude_seen:
-            request, item = request[:0], item[:0]
+        time = histories.request_time(ends)[request]
+        is_listed = is_available(self._available_from, item, time) & (not exclude_seen)
+        request, item = request[is_listed], item[is_listed]
         request = np.concatenate([request, filler_request[is_new]])
         order = stable_order(request)
         return lists_of(request[order], np.concatenate([item, filler[is_new]])[order], len(ends), k)

@@ -3,7 +3,7 @@
     score = a * log(1 + sum of weight * signal) + sum of exponent * log(factor)
 
 The signals are an item's frequencies in the history and its similarities to it. The factors are
-its trends, and whether it is the user's own.
+its trends, whether it is the user's own, and whether it is yet to get its first row.
 """
 
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ from klmopd_cli.features.item_statistics import TRENDING_RATE
 REQUESTS = 30_000  # sampled from the middle window
 MIN_REQUESTS = 200  # fewer say too little, so the parameters stay at their prior
 SNAPSHOTS = 2  # in the middle window: each is then about as stale as the last is in the test window
-EXAMPLES_PER_SNAPSHOT = 3_500  # requests with a target among their candidates; it bounds the cost
+EXAMPLES = 7_000  # requests with a target among their candidates; it bounds the cost
 ITERATIONS = 60  # of L-BFGS; the lists hardly change after that
 FARTHEST = 20  # deviations from the prior, so that no trial step overflows
 
@@ -33,10 +33,12 @@ FARTHEST = 20  # deviations from the prior, so that no trial step overflows
 PRIOR, DEVIATION = np.array(
     [
         (1, 0.15),  # a
-        *((log_weight, 2) for log_weight in (4, 4, 2, 5, 3)),  # the frequencies and similarities
+        *((log_weight, 2) for log_weight in (4, 4, 2)),  # the frequencies
+        *((log_weight, 2) for log_weight in (5, 3, 2, 2, 1)),  # the similarities
         *((exponent, 0.15) for exponent in (0, 0.25, 0, 0, 0.25)),  # the trends
         (0, 2),  # being the user's own
         (0, 0.15),  # the trend of an own item
+        (0, 1),  # having content and no rows
     ]
 ).T
 
@@ -66,15 +68,17 @@ def fit_on(rows: TrainingRows, sample: Sample, examples: list[Candidates]) -> It
 
 
 def examples(rows: TrainingRows, sample: Sample) -> Iterator[Candidates]:
-    """Candidates from snapshots that are older than their requests, and so hold no target."""
+    """Candidates from snapshots that lack their requests' rows, and so hold no target."""
     histories = sample.requests.histories
     ends = random_stream(0, "baseline examples", 0).permutation(sample.requests.ends)
     if len(ends) < MIN_REQUESTS:
         return
     latest = rows.statistics.snapshot_for(histories, ends)
     possible = np.unique(latest)
-    for snapshots in np.array_split(possible, min(SNAPSHOTS, len(possible))):
-        retriever, room = Retriever(rows, snapshots[0]), EXAMPLES_PER_SNAPSHOT
+    # An earlier snapshot can serve later requests, but one that lacks a group serves that alone.
+    parts = len(possible) if rows.statistics.by_user else min(SNAPSHOTS, len(possible))
+    for snapshots in np.array_split(possible, parts):
+        retriever, room = Retriever(rows, snapshots[0]), EXAMPLES // max(parts, SNAPSHOTS)
         served = ends[np.isin(latest, snapshots)]
         for found in retriever.batches(histories, served, rows.cutoff, rows.exclude_seen):
             # No order of its candidates helps a request that has no target among them.
@@ -117,7 +121,8 @@ def _terms(candidates: Candidates) -> tuple[np.ndarray, np.ndarray]:
     """`[signal, candidate]`, and the logs of `[factor, candidate]`."""
     is_own, trend = candidates.row >= 0, candidates.trend.T
     signals = np.array([*candidates.frequency.T, *candidates.similarity.T])
-    return signals, np.array([*trend, is_own, is_own * trend[TRENDING_RATE]])
+    is_launching = candidates.retriever.is_launching.take(candidates.item, mode="clip") & ~is_own
+    return signals, np.array([*trend, is_own, is_own * trend[TRENDING_RATE], is_launching])
 
 
 def _blend(

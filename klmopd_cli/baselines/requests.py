@@ -25,15 +25,19 @@ class Sample(NamedTuple):
     weight: np.ndarray  # [target] its joint weight
 
     @classmethod
-    def of(cls, rows: TrainingRows, most: int, since: int | None = None) -> Self:
-        """At most `most` requests with some weight, none of them earlier than `since`."""
+    def of(cls, rows: TrainingRows, most: int, among: np.ndarray | None = None) -> Self:
+        """At most `most` requests with some weight, from the rows that `among` marks."""
         log = rows.past.log
         is_target = (rows.role == Role.FINE_TUNING) & (log.history_length > 0)
-        if since is not None:
-            is_target &= log.time >= since
+        if among is not None:
+            is_target &= among
         targets = np.flatnonzero(is_target & log.weight.any(axis=1))
-        request = np.cumsum(run_heads(log.user[targets], log.time[targets])) - 1
+        heads = run_heads(log.user[targets], log.time[targets])
+        request = np.cumsum(heads) - 1
         lot = random_stream(0, "baseline sample", 0).permutation(request.max(initial=-1) + 1)
+        if rows.statistics.by_user:  # from few groups, as each needs its own tables of neighbours
+            group = rows.statistics.snapshot_for(rows.past, targets[heads])
+            lot = np.argsort(np.lexsort([lot, group]))
         targets = targets[lot[request] < most]
 
         # Only these users' rows are kept, so that their features cost little on a large log.

@@ -1,5 +1,6 @@
 """Boosted trees that reorder the best candidates of `item-knn`."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,8 +13,10 @@ from klmopd_cli.baselines.fitting import TrainingRows
 from klmopd_cli.baselines.requests import Sample
 from klmopd_cli.data.ragged import rank_in_run, run_heads, run_starts
 from klmopd_cli.evaluation.ranker import Ranker
+from klmopd_cli.features.candidates import history_items
 from klmopd_cli.features.histories import HOUR, Histories
 from klmopd_cli.features.user_item import decay
+from klmopd_cli.features.vectors import SOURCES, cosines_to_history
 
 SHORTLIST = 80  # of the blend's candidates; 50 lost recall on validation, and 120 gained none
 MIN_HITS = 1_000  # among the shortlists; trees that have seen fewer do no better than the blend
@@ -30,7 +33,7 @@ TREES = {
     "early_stopping": False,
     "random_state": 0,
 }
-RISING_FEATURES = 5  # more of the first ones never lowers the estimate
+RISING_FEATURES = 8  # more of the first ones never lowers the estimate
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,7 @@ def _features(found: Candidates, score: np.ndarray) -> np.ndarray:
     """`[candidate, feature]`, for candidates in the order of the blend's `score`."""
     histories, visit = found.histories, found.histories.user_item.visit
     last = found.ends[found.request] - 1
+    item_features = found.retriever.statistics.item_features[found.retriever.snapshot]
     own = _own_features(histories, found.row[found.row >= 0], last[found.row >= 0])
     of_history = np.full((len(last), own.shape[1]), -1, np.float32)
     of_history[found.row >= 0] = own
@@ -87,16 +91,34 @@ def _features(found: Candidates, score: np.ndarray) -> np.ndarray:
         score - score[run_starts(run_heads(found.request))],
         -rank_in_run(found.request),
         found.similarity,
+        *_cosines(found),
         found.frequency,
         of_history,
         found.trend[:, 0] - found.trend[:, 2],  # is it rising?
-        found.retriever.item_features[np.minimum(found.item, len(histories.item_index))],
+        item_features[np.minimum(found.item, len(histories.item_index))],
         last - histories.user_start(last),
         visit[last],
         histories.event[last],
         histories.gap_bucket(last),
     ]
     return np.column_stack(columns)
+
+
+def _cosines(found: Candidates) -> Iterator[np.ndarray]:
+    """`[candidate, profile]` with the history: of co-visit vectors, and of content if any."""
+    histories, statistics = found.histories, found.retriever.statistics
+    own = history_items(histories, found.ends, SOURCES)
+    sources = np.full((len(found.ends), SOURCES), len(histories.item_index))
+    sources[own.request, own.rank] = histories.item[own.row]
+
+    def cosines(vectors: np.ndarray, row_of: np.ndarray) -> np.ndarray:
+        row_of = np.append(row_of, -1)  # an unknown item gets the last row, of zeros
+        of_sources, row = (row_of.take(each, mode="clip") for each in (sources, found.item))
+        return cosines_to_history(vectors, of_sources, found.request, row)
+
+    yield cosines(statistics.covisit_vectors[found.retriever.snapshot], statistics.link_row)
+    if statistics.content.vectors.size:
+        yield cosines(statistics.content.vectors, np.arange(len(histories.item_index)))
 
 
 def _own_features(histories: Histories, row: np.ndarray, last: np.ndarray) -> np.ndarray:

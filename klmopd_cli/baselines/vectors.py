@@ -9,22 +9,22 @@ from threadpoolctl import threadpool_limits
 from klmopd_cli.baselines.fitting import TrainingRows
 from klmopd_cli.baselines.requests import Sample, chunks, lists_of
 from klmopd_cli.data.ragged import spread
+from klmopd_cli.data.randomness import hash_to_unit
 from klmopd_cli.data.split import Role
 from klmopd_cli.features.histories import Histories
 
 MAX_ITEMS = 100_000  # only the most counted get a vector, since every request scores them all
-HELD_OUT_SHARE = 0.3  # the newest part of the middle window
+HELD_OUT_SHARE = 0.3  # of the middle window: its newest rows, or under leave-one-out, its users
 HELD_OUT_REQUESTS = 4_000
 CHUNK_SCALE = 8  # a score takes about this many times less memory than a candidate
 
 
 class Vocabulary:
-    """The items that get a vector, the most counted first."""
+    """The items that get a vector, the most counted first. Without rows it would stay random."""
 
     def __init__(self, rows: TrainingRows) -> None:
-        size = len(rows.past.item_index)
-        self.items = np.argsort(-rows.counts[:size], kind="stable")[:MAX_ITEMS]
-        self._place = np.full(size + 1, -1)
+        self.items = rows.most_counted[:MAX_ITEMS]
+        self._place = np.full(len(rows.past.item_index) + 1, -1)
         self._place[self.items] = np.arange(len(self.items))
 
     def __len__(self) -> int:
@@ -68,8 +68,11 @@ class ByDotProduct:
 
 def held_out(rows: TrainingRows) -> tuple[np.ndarray, Sample]:
     """A mask of the rows to train on while choosing settings, and later requests to choose by."""
-    time = rows.past.log.time
-    since = int(
-        np.quantile(time[rows.role == Role.FINE_TUNING], 1 - HELD_OUT_SHARE, method="lower")
-    )
-    return time < since, Sample.of(rows, HELD_OUT_REQUESTS, since)
+    log, is_middle = rows.past.log, rows.role == Role.FINE_TUNING
+    if rows.statistics.by_user:  # a user's middle rows are their newest, whatever their time
+        lot = hash_to_unit(np.arange(len(log.user_ids)), 2)
+        is_held_out = is_middle & (lot < HELD_OUT_SHARE)[log.user]
+    else:
+        since = np.quantile(log.time[is_middle], 1 - HELD_OUT_SHARE, method="lower")
+        is_held_out = log.time >= since
+    return ~is_held_out, Sample.of(rows, HELD_OUT_REQUESTS, is_held_out)
