@@ -13,6 +13,7 @@ from klmopd_cli.data.times import time_text
 from klmopd_cli.engine import threads
 from klmopd_cli.engine.devices import choose_device
 from klmopd_cli.errors import InputError
+from klmopd_cli.features.availability import launch_times
 from klmopd_cli.features.histories import Histories
 from klmopd_cli.ingest.files import find_files
 from klmopd_cli.pipeline.dataset import Dataset
@@ -58,12 +59,15 @@ def score_external(
     store = Store(out, progress)
     dataset, reading = load_dataset(spec, store, final=False)
     scored, evaluation = dataset.scored, dataset.spec.evaluation
+    launches = launch_times(dataset.items, dataset.item_index.item_ids, dataset.item_counts > 0)
     with progress.stage(f"scoring {name}"):
         entries = _model_entries(model, path, dataset) if model else read_lists(path, scored)
-        external = as_lists(entries, scored, max(evaluation.cutoffs), evaluation.exclude_seen)
+        external = as_lists(
+            entries, scored, max(evaluation.cutoffs), evaluation.exclude_seen, launches
+        )
     if spec.data.leaves_one_out:  # a user has one request, so a list by user is no handicap
         external = external._replace(by_user=False)
-    for warning in doubts(external, scored, dataset.past.log):
+    for warning in doubts(external, scored, dataset.past.log, launches):
         logger.warning(warning)
     if external.by_user:
         logger.info("One list answers all of a user's requests, so it cannot follow newer rows")
@@ -155,5 +159,7 @@ def _record(
         "by_user": external.by_user,
         "requests_without_list": external.requests_without_list,
     }
+    if dataset.items:
+        facts["entries_too_early"] = len(external.too_early[0])
     record["tables"]["diagnostics"] += [[name, "joint", key, float(facts[key])] for key in facts]
     return record

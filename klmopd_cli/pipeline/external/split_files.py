@@ -12,9 +12,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from klmopd_cli.data.items import ALWAYS
 from klmopd_cli.data.log import Log, user_blocks
 from klmopd_cli.errors import InputError
 from klmopd_cli.evaluation.eval_set import EvalSet
+from klmopd_cli.features.availability import launch_times
 from klmopd_cli.features.histories import SECOND
 from klmopd_cli.ingest.log_reader import read_log
 from klmopd_cli.pipeline.dataset import Dataset
@@ -24,7 +26,7 @@ from klmopd_cli.store.files import replacing
 logger = logging.getLogger(__name__)
 
 TRAIN, REQUESTS, HISTORIES = "train.parquet", "requests.parquet", "histories.parquet"
-CATALOGUE = "catalogue.parquet"  # under leave-one-out, where the training rows lack some candidates
+CATALOGUE = "catalogue.parquet"  # only where the training rows may lack some candidates
 TIME = pa.timestamp("us", "UTC")
 
 
@@ -38,8 +40,8 @@ def write_split(spec: Spec, folder: Path) -> None:
         REQUESTS: iter([_requests(scored, spec)]),
         HISTORIES: _interactions(scored.histories.log, spec),
     }
-    if spec.data.leaves_one_out:
-        files[CATALOGUE] = iter([pa.table({"item": dataset.split.catalogue})])
+    if spec.data.leaves_one_out or dataset.items:
+        files[CATALOGUE] = iter([_catalogue(dataset)])
     with ExitStack() as stack:  # none takes its name until all are written
         for name, tables in files.items():
             path = folder / name
@@ -60,7 +62,8 @@ def write_split(spec: Spec, folder: Path) -> None:
     logger.info(f"{folder / TRAIN}: {len(past):,} rows, all that a model may train on")
     logger.info(f"{folder / REQUESTS}: {len(scored.ends):,} requests. Give each {wanted}")
     if CATALOGUE in files:
-        logger.info(f"{folder / CATALOGUE}: the {len(dataset.split.catalogue):,} candidates")
+        when = ", each from its available_from time" if dataset.items else ""
+        logger.info(f"{folder / CATALOGUE}: the {len(dataset.item_index):,} candidates{when}")
     logger.warning(
         f"{folder / HISTORIES} HOLDS THE ANSWERS. A request may read only the rows strictly "
         "before its own time. Never train on this file"
@@ -70,7 +73,7 @@ def write_split(spec: Spec, folder: Path) -> None:
 def _check_folder(spec: Spec, folder: Path) -> None:
     if folder.exists() and not folder.is_dir():
         raise InputError(f"--to {folder} is a file; name a folder")
-    files = [folder.resolve() / name for name in (TRAIN, REQUESTS, HISTORIES)]
+    files = [folder.resolve() / name for name in (TRAIN, REQUESTS, HISTORIES, CATALOGUE)]
     logs = [source.path for source in spec.data.sources if source.path]  # files, folders or globs
     pairs = product(files, logs)
     if any(f.is_relative_to(log.resolve()) or fnmatch(str(f), str(log)) for f, log in pairs):
@@ -85,6 +88,14 @@ def _times(time: np.ndarray, spec: Spec) -> pa.Array:
 def _requests(scored: EvalSet, spec: Spec) -> pa.Table:
     users, times = scored.histories.log.user_ids.take(scored.user), _times(scored.time, spec)
     return pa.table({"request": np.arange(len(users)), "user": users, "time": times})
+
+
+def _catalogue(dataset: Dataset) -> pa.Table:
+    columns = {"item": dataset.item_index.item_ids}
+    if dataset.items:
+        time = launch_times(dataset.items, columns["item"], dataset.item_counts > 0)
+        columns["available_from"] = pa.array(time, TIME, mask=time == ALWAYS)
+    return pa.table(columns)
 
 
 def _interactions(log: Log, spec: Spec) -> Iterator[pa.Table]:
