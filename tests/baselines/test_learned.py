@@ -12,45 +12,19 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from threadpoolctl import threadpool_limits
 
-from klmopd_cli.baselines import als, item_knn, neighbours, requests, reranker, sasrec
+from klmopd_cli.baselines import item_knn, neighbours, requests, reranker
 from klmopd_cli.baselines.candidates import Retriever
-from klmopd_cli.baselines.fitting import TrainingRows, fit_baseline
+from klmopd_cli.baselines.fitting import fit_baseline
 from klmopd_cli.baselines.requests import Sample, joint_weight
-from klmopd_cli.data.split import Split
 from klmopd_cli.errors import InputError
-from klmopd_cli.evaluation.eval_set import EvalSet
-from klmopd_cli.features.counting import measure_items
 from klmopd_cli.features.histories import HOUR, Histories
-from klmopd_cli.features.item_index import ItemIndex
 from tests import tiny
+from tests.baselines.preparing import listed, prepared, recall
 from tests.tiny import Row
 
 LEARNED = ("item-knn", "reranker", "als", "sasrec")
-CUTS = (60, 90)  # hours
 CLUBS, ITEMS_PER_CLUB = 8, 5
 LEAST = [Row("a", 0, "a"), Row("a", 1, "b"), Row("a", 3, "a"), Row("a", 5, "c")]
-
-
-@pytest.fixture(autouse=True)
-def small_budgets(monkeypatch):
-    monkeypatch.setattr(reranker, "MIN_HITS", 100)
-    monkeypatch.setitem(reranker.TREES, "max_iter", 25)
-    monkeypatch.setitem(reranker.TREES, "learning_rate", 0.3)
-    monkeypatch.setattr(als, "CHOICES", {"factors": (CLUBS,), "regularisation": (3,)})
-    monkeypatch.setattr(als, "ITERATIONS", 3)
-    monkeypatch.setattr(sasrec, "MAX_EPOCHS", 3)
-    monkeypatch.setattr(sasrec, "BATCH_ROWS", 128)
-    monkeypatch.setattr(sasrec, "NEGATIVES", 16)
-    monkeypatch.setattr(sasrec, "LENGTH", 6)
-
-
-def prepared(log, cuts=CUTS, k=ITEMS_PER_CLUB, exclude_seen=False, min_count=1):
-    split = Split.by_time(tiny.log_of(log), (cuts[0] * HOUR, cuts[1] * HOUR), min_count)
-    index, objectives = ItemIndex.of(split), len(log[0].weight)
-    past, importance = Histories(split.past, index), np.full(objectives, 1 / objectives)
-    role, statistics = split.role[split.is_training], measure_items(past, with_neighbours=False)
-    rows = TrainingRows(past, role, statistics, importance, k, exclude_seen, 0)
-    return rows, EvalSet.of(split, index, 10**6)
 
 
 def club_log():
@@ -68,15 +42,6 @@ def club_log():
 def fitted(name):
     rows, scored = prepared(club_log())
     return fit_baseline(name, rows), rows, scored
-
-
-def listed(ranker, histories, ends, k=ITEMS_PER_CLUB, exclude_seen=False):
-    lists = ranker.top_k(histories, ends, k, exclude_seen)
-    return [histories.item_ids(each[each >= 0]).to_pylist() for each in lists]
-
-
-def recall(ranker, scored, k):
-    return np.mean(scored.ranks_in(ranker.top_k(scored.histories, scored.ends, k, False)) > 0)
 
 
 @pytest.mark.parametrize("name", LEARNED)
@@ -105,10 +70,9 @@ def test_a_list_ignores_the_requests_own_rows_and_later_ones(name, exclude_seen)
 
 
 @pytest.mark.parametrize("name", LEARNED)
-def test_lists_repeat_with_other_cores_chunks_and_statistics(name, monkeypatch):
+def test_lists_repeat_with_other_cores_and_chunks(name, monkeypatch):
     ranker, rows, scored = fitted(name)
     expected = listed(ranker, scored.histories, scored.ends, 12)
-    rows = replace(rows, statistics=measure_items(rows.past, with_neighbours=True))
     state = torch.get_rng_state()
     with threadpool_limits(3):
         again = fit_baseline(name, rows)
@@ -203,7 +167,7 @@ def test_neighbours_by_user_are_damped_cosines_of_the_rows_before_a_time():
     rows, _ = prepared(log)
     # u has four rows and counts 1 / 2; v has one. The average item has (1.5 + 0.5) / 2.
     cosine = 0.5 / np.sqrt((1.5 + 0.5) * (0.5 + 0.5))
-    found = neighbours.Neighbours.of(rows.past, 9 * HOUR).by_user.toarray()
+    found = neighbours.Neighbours.of(rows.past, rows.past.log.time < 9 * HOUR).by_user.toarray()
     assert found == pytest.approx(np.array([[0, cosine, 0], [cosine, 0, 0], [0, 0, 0]]))
 
 

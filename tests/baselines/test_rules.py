@@ -1,7 +1,7 @@
 from collections import Counter
 from pathlib import Path
+from types import SimpleNamespace
 
-import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -12,6 +12,7 @@ from klmopd_cli.data.split import Split, split_log
 from klmopd_cli.evaluation.eval_set import EvalSet
 from klmopd_cli.evaluation.metrics import metric_rows
 from klmopd_cli.features.histories import Histories
+from klmopd_cli.features.item_content import ItemContent
 from klmopd_cli.features.item_index import ItemIndex
 from klmopd_cli.ingest.log_reader import read_log
 from klmopd_cli.spec.loading import load_spec
@@ -30,9 +31,9 @@ def eval_set_of(split):
 
 def rank_by_rule(split, rule, k=30, exclude_seen=False):
     scored, past = eval_set_of(split), Histories(split.past, ItemIndex.of(split))
-    ranker = fit_baseline(
-        rule, TrainingRows(past, split.role[split.is_training], None, None, k, exclude_seen, 0)
-    )
+    role = split.role[split.is_training]
+    statistics = SimpleNamespace(content=ItemContent.none(len(past.item_index)))  # all they read
+    ranker = fit_baseline(rule, TrainingRows(past, role, statistics, None, k, exclude_seen, 0))
     return scored.ranks_in(ranker.top_k(scored.histories, scored.ends, k, exclude_seen))
 
 
@@ -85,10 +86,7 @@ def test_the_rules_match_an_independent_implementation_on_real_logs(name, sizes,
     eval_set, joint = eval_set_of(split), {}
     assert (len(split.log), len(eval_set.rows), len(eval_set.ends)) == sizes
     for rule in RULES:
-        rank, importance = (
-            rank_by_rule(split, rule),
-            dict.fromkeys(spec.objectives, 1),
-        )
-        rows = metric_rows(rank, eval_set.weight, np.ones(len(rank), bool), importance, [20])
+        rank, importance = rank_by_rule(split, rule), dict.fromkeys(spec.objectives, 1)
+        rows = metric_rows(rank, eval_set.weight, {}, importance, [20])
         joint |= {(rule, row[1]): round(row[3], 6) for row in rows if row[0] == "joint"}
     assert [*(joint[rule, "recall"] for rule in RULES), joint["recent", "ndcg"]] == figures
