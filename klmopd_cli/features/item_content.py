@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from klmopd_cli.data.items import ALWAYS, ItemTable
 from klmopd_cli.data.ragged import pieces
+from klmopd_cli.features.availability import launch_times
 from klmopd_cli.features.content_vectors import content_vectors
 from klmopd_cli.features.vectors import BYTE_SCALE, as_bytes
 
@@ -45,7 +46,7 @@ class ItemContent:
         """`newest` is the time of the last training row. Items that come later shape nothing."""
         found = pc.index_in(catalogue, value_set=table.item_ids.cast(catalogue.type))
         place = found.fill_null(len(table)).to_numpy()
-        available_from = np.where(has_rows, ALWAYS, np.append(table.available_from, ALWAYS)[place])
+        available_from = launch_times(table, catalogue, has_rows)
         is_fitted = np.zeros(len(table) + 1, dtype=bool)
         is_fitted[place[available_from <= newest]] = True
         vectors = as_bytes(content_vectors(table, is_fitted[:-1], text_model))

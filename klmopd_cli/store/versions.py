@@ -15,5 +15,5 @@ STAGE_VERSIONS = {
     "distill": 3,
     "evaluate": 2,
     "final-kl": 1,
-    "baseline": 2,
+    "baseline": 3,
 }
