@@ -49,8 +49,14 @@ def train(
     export: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write the model as a self-contained folder.")
     ] = None,
+    from_model: Annotated[
+        Path | None,
+        typer.Option(
+            "--from", metavar="DIR", help="Refresh this model. It needs --final and --export."
+        ),
+    ] = None,
     force: Annotated[
-        bool, typer.Option("--force", help="Replace an export that was trained on more.")
+        bool, typer.Option("--force", help="Export though the earlier model was trained on more.")
     ] = False,
     device: o.Device = "auto",
     jobs: o.Jobs = None,
@@ -64,7 +70,7 @@ def train(
     """
     where = {"device": device, "jobs": jobs, "out": out}
     what = {"arms": arms or None, "final": final, "export": export, "force": force}
-    what |= {"baselines": baselines or []}
+    what |= {"baselines": baselines or [], "from_model": from_model}
     metrics = _run(spec, seed_count, seeds, overrides, quiet, **where, **what)
     if metrics is None:
         return
@@ -72,7 +78,8 @@ def train(
         (arm,), (seed,) = metrics.attrs["arms"], metrics.attrs["seeds"]
         logger.info(f"{arm} of seed {seed} is exported to {export}")
     if final:
-        logger.info("Trained on all rows, so nothing is scored. Serve it with `recommend --final`")
+        how = f"--model {export}" if from_model else "--final"
+        logger.info(f"Trained on all rows, so nothing is scored. Serve it with `recommend {how}`")
     else:
         show_metrics(metrics, format, quiet)
 

@@ -30,6 +30,7 @@ def run_experiment(
     front: bool = False,
     final: bool = False,
     export: StrPath | None = None,
+    from_model: StrPath | None = None,
     force: bool = False,
     device: str = "auto",
     jobs: int | None = 1,
@@ -44,6 +45,7 @@ def run_experiment(
     is `kl-mopd` by default, or `joint-sft` with one objective. With `arms=[]`, it stops after the
     calibration. `attrs["folder"]` of the result is the experiment's folder, or None in all but the
     first process of `torchrun`. `front` is `ablate`'s option, and writes `front.csv` there.
+    `from_model` is `--from`: the result then has no rows, and its folder is the export.
     """
     if any(isinstance(names, str) for names in (arms, baselines, overrides)):
         raise InputError("`arms`, `baselines` and `overrides` are lists, as in arms=['kl-mopd']")
@@ -58,7 +60,13 @@ def run_experiment(
         if is_reference(arm) and arm != JOINT_SFT and ".py:" not in arm:
             raise InputError(f"--arm {arm}: that is a reference system, scored beside every arm")
         check_arm(arm)
+    if from_model is not None and not (final and export):
+        raise InputError(
+            "--from refreshes a model on all rows and writes a new export, so it needs --final "
+            "and --export DIR. To judge the result, see `klmopd score --model`"
+        )
     loaded = load_spec(None if spec is None else os.fspath(spec), overrides)
+    named_arms, names_seed = arms, seeds is not None
     arms = [default_arm(len(loaded.objectives))] if arms is None else list(dict.fromkeys(arms))
     if len(loaded.objectives) == 1 and (front or arms != [JOINT_SFT]):
         asked = "`klmopd ablate`" if arms else "`klmopd calibrate`"
@@ -88,10 +96,16 @@ def run_experiment(
         )
 
     # Importing PyTorch takes seconds, so all that can be refused without it comes first.
+    from klmopd_cli.pipeline.refresh.run import Start, run_refresh
     from klmopd_cli.pipeline.study import Request, run_study
     from klmopd_cli.serving.exports import Destination
 
     destination = Destination(Path(export), force) if export else None
+    if from_model is not None and destination:
+        # Left open, the arm and the seed are the starting model's.
+        arm_and_seed = arms[0] if named_arms else None, chosen[0] if names_seed else None
+        start = Start(Path(from_model), device, *arm_and_seed)
+        return run_refresh(loaded, start, destination, progress or Progress())
     request = Request(
         arms, baselines, chosen, final, destination, device, jobs, Path(out), rebuild_models, front
     )

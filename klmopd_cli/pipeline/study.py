@@ -78,7 +78,7 @@ def run_study(spec: Spec, request: Request, progress: Progress) -> pd.DataFrame:
     results = Results(out, dataset.name, manifest)
     if is_first:
         if request.export:
-            check_export(request.export, _training_data(dataset))
+            check_export(request.export, training_data(dataset))
         run = run_facts(request.command, device)
         results.claim(spec_text(dataset.spec, out / dataset.name), run, versions)
 
@@ -120,10 +120,13 @@ def run_study(spec: Spec, request: Request, progress: Progress) -> pd.DataFrame:
 def load_dataset(spec: Spec, store: Store, final: bool) -> tuple[Dataset, Stored]:
     """Also the reading stage, without its arrays."""
     read = stored_log(spec, store)
-    dataset, left_out = (
-        Dataset(spec, restore(Log, read.arrays, "log"), final),
-        read.facts["left_out"],
-    )
+    dataset = Dataset(spec, restore(Log, read.arrays, "log"), final)
+    describe_dataset(dataset, read.facts["left_out"])
+    return dataset, read._replace(arrays={})
+
+
+def describe_dataset(dataset: Dataset, left_out: dict[str, int]) -> None:
+    """Tells the user what was read, and then frees the rows that are no longer needed."""
     facts = dataset.facts
     counts = left_out | dataset.split.left_out
     reasons = "".join(f"; left out, {why}: {rows:,}" for why, rows in counts.items() if rows)
@@ -135,10 +138,9 @@ def load_dataset(spec: Spec, store: Store, final: bool) -> tuple[Dataset, Stored
     for warning in [*log_warnings(dataset.split, left_out, dataset.spec), *notes]:
         logger.warning(warning)
     dataset.release_log()
-    return dataset, read._replace(arrays={})
 
 
-def _training_data(dataset: Dataset) -> TrainingData:
+def training_data(dataset: Dataset) -> TrainingData:
     newest = int(dataset.past.log.time.max()) if dataset.spec.data.has_times else 0
     objectives = set(dataset.spec.objectives)
     return TrainingData(

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.cluster.vq import kmeans2
+from scipy.cluster.vq import kmeans2, vq
 
 from klmopd_cli.data.ragged import rank_in_run, stable_order
 from klmopd_cli.data.randomness import random_stream
+from klmopd_cli.features.vectors import unit
 
 POINTS_PER_CODE = 1024  # k-means is fitted on a sample of this many
 ITERATIONS = 15
@@ -38,6 +39,17 @@ class Quantiser:
         if not len(vectors):
             return self.codes[:0]
         return _quantise(vectors, self.codes, lambda level, _: self.centroids[level])[1]
+
+    def decode(self, codes: np.ndarray) -> np.ndarray:
+        """`[item, dimension]`: as much of the items' vectors as their IDs tell."""
+        vectors = np.zeros((len(codes), self.centroids.shape[2]), dtype=np.float32)
+        for centroids, code in zip(self.centroids, codes.T, strict=True):
+            vectors += centroids[code]
+        return vectors
+
+    def first_tokens(self, vectors: np.ndarray) -> np.ndarray:
+        """Those that the vectors would get if every code had room."""
+        return vq(unit(vectors), self.centroids[0])[0]
 
 
 def _quantise(

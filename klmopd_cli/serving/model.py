@@ -96,6 +96,11 @@ class Model:
             blocks = with_shared_list(blocks, users.without_history, self._trending.top(k, allowed))
         return notices, blocks
 
+    @property
+    def weights(self) -> dict[str, torch.Tensor]:
+        """On the CPU, and in today's shapes, whichever release stored them."""
+        return {name: value.cpu() for name, value in self._model.state_dict().items()}
+
     def ranker(self, beam: int) -> ModelRanker:
         return ModelRanker(self._model, self._factory, beam)
 
@@ -154,13 +159,17 @@ def _from_experiment(path: Path, arm: str | None, seed: int, device: torch.devic
         arrays |= {prefix + name: array for name, array in found.items()}
     arrays = upgraded(arrays, record["format"])
     arrays |= flatten(restore(ItemStatistics, arrays, "statistics").latest(), "statistics")
-    origin = {
-        "experiment": path.name,
+    return Model(model_facts(path.name, manifest, arm, seed), arrays, device)
+
+
+def model_facts(experiment: str, manifest: dict[str, Any], arm: str, seed: int) -> dict[str, Any]:
+    return {
+        "experiment": experiment,
         "fingerprint": manifest["fingerprint"],
         "arm": arm,
         "seed": seed,
         "rows": manifest["data"]["rows"],
         "events": manifest.get("events", []),
         "training_rows": manifest.get("training_rows"),
+        "settings": manifest["settings"],
     }
-    return Model(origin | {"settings": manifest["settings"]}, arrays, device)
