@@ -117,8 +117,8 @@ class Model:
     def _trending(self) -> Trending:
         return Trending(self._factory.item_index.item_ids, self._factory.statistics)
 
-    def export(self, folder: Path, force: bool = False) -> None:
-        write_export(Destination(folder, force), self.arrays, self.facts)
+    def export(self, folder: str | os.PathLike[str], force: bool = False) -> None:
+        write_export(Destination(Path(folder), force), self.arrays, self.facts)
 
 
 def load_model(

@@ -134,6 +134,11 @@ def run_refresh(
 def _codes(start: Model, dataset: Dataset, statistics: ItemStatistics, spec: Spec) -> np.ndarray:
     tokenizer, centroids = start.spec.tokenizer, start.arrays.get("centroids")
     had_content = bool(start.arrays["statistics.content.vectors"].any())
+    if had_content and not statistics.content.has_content.any():
+        raise InputError(
+            "--from: the model reads item content, and data.items now has none for any item. "
+            "`klmopd check` shows what the table lacks"
+        )
     ends_in_content = had_content and not (tokenizer.ids or tokenizer.embeddings)
     if centroids is None:  # the IDs were supplied, or stored in format 1 or 2
         centroids = stand_in_centroids(tokenizer.levels, tokenizer.codebook_size)
