@@ -93,6 +93,7 @@ def run_refresh(
     is_new = past.log.time > tuned_until
     if not spec.data.has_times:  # each user's last row stands for what has been added
         is_new = (dataset.past_role == Role.FINE_TUNING) & (today.rows > trained.rows)
+    new_rows = int(np.count_nonzero(is_new))
     stream = random_stream(start.facts["seed"], "refresh", today.newest % 2**63 + today.rows)
     seed = int(stream.integers(2**32))  # so that other users are held out each time
     role = roles(past, is_new, spec.data.has_times, seed)
@@ -103,7 +104,7 @@ def run_refresh(
     with threads.one_core_per_task(threads.cores()), computing_on(start.device):
         codes = _codes(start, dataset, statistics, spec)
         context = _context(start, dataset, statistics, codes, role, seed)
-        budget = refresh_budget(dataset.spec, np.count_nonzero(is_new))
+        budget = refresh_budget(dataset.spec, new_rows)
         with progress.stage("fine-tuning") as show:
             shown = Shown("fine-tuning", show)
             weights, outcome = refresh_weights(start.weights, context, budget, shown)
@@ -115,7 +116,7 @@ def run_refresh(
         "from": _origin(start, trained),
         "count": start.facts.get("refresh", {}).get("count", 0) + 1,
         "new_items": len(codes) - len(trained.item_index),
-        "new_rows": int(np.count_nonzero(is_new)),
+        "new_rows": new_rows,
         "tuned_until": today.newest if outcome.steps else tuned_until,
     }
     facts = model_facts(dataset.name, manifest, start.facts["arm"], start.facts["seed"])
@@ -124,7 +125,7 @@ def run_refresh(
     logger.info(
         f"{len(trained.item_index):,} items keep their IDs, and {record['new_items']:,} get one"
     )
-    logger.info(_about_weights(outcome, record["new_rows"]))
+    logger.info(_about_weights(outcome, new_rows))
     metrics = pd.DataFrame(columns=["experiment", *COLUMNS["metrics"]])
     metrics.attrs = {"folder": str(destination.folder), "refresh": record}
     metrics.attrs |= {"seeds": [facts["seed"]], "arms": [facts["arm"]]}
