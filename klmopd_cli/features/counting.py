@@ -105,13 +105,15 @@ def measure_items(
     with_neighbours: bool,
     by_user: bool = False,
     content: ItemContent | None = None,
+    since: int | None = None,
 ) -> ItemStatistics:
+    """With `since`, it leaves out the snapshots that only rows before that time would read."""
     size, counter = len(past.item_index), Counter(past, with_neighbours)
     content, most = content or ItemContent.none(size), max(SNAPSHOT_ITEMS // size, MIN_PERIODS)
     if by_user:
         snapshots = list(_without_users(past, counter, content, min(most, USER_GROUPS)))
     else:
-        snapshots = list(_before_cuts(past, counter, content, min(most, PERIODS)))
+        snapshots = list(_before_cuts(past, counter, content, min(most, PERIODS), since))
     stacked = {name: np.stack([each.pop(name) for each in snapshots]) for name in BY_SNAPSHOT}
     waiting = np.count_nonzero(content.has_content & ~counter.has_rows)
     stacked["launch_rate"][-1] *= min(MAX_LAUNCHES * counter.has_rows.sum() / max(waiting, 1), 1)
@@ -121,12 +123,14 @@ def measure_items(
 
 
 def _before_cuts(
-    past: Histories, counter: Counter, content: ItemContent, periods: int
+    past: Histories, counter: Counter, content: ItemContent, periods: int, since: int | None
 ) -> Iterator[Snapshot]:
     time, launches = past.log.time, np.zeros(2)
     clock = np.sort(time)[np.arange(periods * TICKS) * len(time) // (periods * TICKS)]
     cuts = np.append(clock[::TICKS], time.max() + 1)
-    yield counter.snapshot(cuts[0]) | _launch_rate(launches)
+    first = 0 if since is None else np.searchsorted(cuts, since, "right") - 1
+    if first == 0:
+        yield counter.snapshot(cuts[0]) | _launch_rate(launches)
     for period in range(periods):
         within = (time >= cuts[period]) & (time < cuts[period + 1])
         rows = np.flatnonzero(within & (past.item < len(past.item_index)))
@@ -135,7 +139,8 @@ def _before_cuts(
         age = np.maximum(period + 1 - np.searchsorted(clock, time[rows], "right") / TICKS, 0)
         counter.grow_older(1 / periods)
         counter.add(rows, age / periods)
-        yield counter.snapshot(cuts[period + 1]) | _launch_rate(launches)
+        if period + 1 >= first:
+            yield counter.snapshot(cuts[period + 1]) | _launch_rate(launches)
 
 
 def _without_users(

@@ -10,6 +10,7 @@ from klmopd_cli.engine.checkpoints import Checkpointer
 from klmopd_cli.errors import InputError
 from klmopd_cli.features.counting import measure_items
 from klmopd_cli.features.item_content import ItemContent
+from klmopd_cli.features.item_statistics import ItemStatistics
 from klmopd_cli.ingest.log_reader import read_log, source_files
 from klmopd_cli.pipeline.dataset import Dataset
 from klmopd_cli.spec.experiment import Spec
@@ -41,21 +42,25 @@ def stored_statistics(dataset: Dataset, store: Store, for_baselines: bool = Fals
     """The baselines get the same ones whatever the model is."""
     with_neighbours = for_baselines or bool(dataset.spec.model.suggestions)
 
-    past, text_model = dataset.past, dataset.spec.tokenizer.text_model
-
     def compute(_: Checkpointer) -> Output:
-        content = None
-        if dataset.items:
-            catalogue, newest = dataset.item_index.item_ids, int(past.log.time.max())
-            has_rows = dataset.item_counts > 0
-            content = ItemContent.of(dataset.items, catalogue, has_rows, newest, text_model)
-        with threadpool_limits(1):  # more threads could round the sums in another way
-            measured = measure_items(past, with_neighbours, dataset.leaves_one_out, content)
+        measured = statistics_of(dataset, with_neighbours)
         return flatten(measured, "statistics") | flatten(dataset.item_index, "vocabulary"), {}
 
-    inputs = [dataset.past_digest, with_neighbours, text_model]
+    inputs = [dataset.past_digest, with_neighbours, dataset.spec.tokenizer.text_model]
     stage = Stage("statistics", inputs, "item statistics")
     return store.get(stage, compute, shared=False)
+
+
+def statistics_of(
+    dataset: Dataset, with_neighbours: bool, since: int | None = None
+) -> ItemStatistics:
+    past, text_model, content = dataset.past, dataset.spec.tokenizer.text_model, None
+    if dataset.items:
+        catalogue, newest = dataset.item_index.item_ids, int(past.log.time.max())
+        has_rows = dataset.item_counts > 0
+        content = ItemContent.of(dataset.items, catalogue, has_rows, newest, text_model)
+    with threadpool_limits(1):  # more threads could round the sums in another way
+        return measure_items(past, with_neighbours, dataset.leaves_one_out, content, since)
 
 
 def _file_digest(path: Path) -> str:

@@ -139,6 +139,7 @@ class Dataset:
         """Stands for the data and settings. Where the files lie, and their form, do not count."""
         settings = spec.model_dump(mode="json", exclude={"name", "seeds", "data", "tokenizer"})
         del settings["tuning"]  # it says how the settings were chosen, and changes no result
+        del settings["refresh"]  # only `--from` reads it, which files no result
         settings["objectives"] = {name: each.importance for name, each in spec.objectives.items()}
         if not spec.evaluation.exclude_seen:  # as in the releases that lacked the key
             del settings["evaluation"]["exclude_seen"]

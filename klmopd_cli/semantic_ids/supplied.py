@@ -20,7 +20,7 @@ class Supplied(NamedTuple):
 
 
 def supplied_embeddings(path: Path, item_index: ItemIndex) -> Supplied:
-    vectors, missing = _aligned(path, item_index, "tokenizer.embeddings")
+    vectors, missing = aligned(path, item_index, "tokenizer.embeddings")
     if not missing.any():
         return Supplied(vectors, [])
     vectors[missing] = vectors[~missing].mean(axis=0)
@@ -28,7 +28,7 @@ def supplied_embeddings(path: Path, item_index: ItemIndex) -> Supplied:
 
 
 def supplied_ids(path: Path, item_index: ItemIndex) -> Supplied:
-    values, missing = _aligned(path, item_index, "tokenizer.ids")
+    values, missing = aligned(path, item_index, "tokenizer.ids")
     faulty = (values != np.floor(values)) | (values < 0) | (values >= MAX_CODEBOOK_SIZE - 1)
     if faulty.any():
         item, level = np.argwhere(faulty)[0]
@@ -71,7 +71,7 @@ def _lacks(path: Path, missing: np.ndarray) -> str:
     return f"{path.name} lacks {missing.sum():,} of the catalogue's {len(missing):,} items"
 
 
-def _aligned(path: Path, item_index: ItemIndex, key: str) -> tuple[np.ndarray, np.ndarray]:
+def aligned(path: Path, item_index: ItemIndex, key: str) -> tuple[np.ndarray, np.ndarray]:
     item_ids, values = read_item_array(path) if is_array_file(path) else read_item_vectors(path)
     places = item_index.find(item_ids)
     if (places < 0).all():

@@ -56,6 +56,7 @@ class Spec(Section):
     teachers: TeachersSpec = TeachersSpec()
     calibration: CalibrationSpec = CalibrationSpec()
     distill: Stage = Stage()
+    refresh: Stage = Stage()
     arms: dict[str, ArmSpec] = Field(default_factory=dict)
     evaluation: EvaluationSpec = EvaluationSpec()
     compute: ComputeSpec = ComputeSpec()

@@ -21,7 +21,8 @@ from klmopd_cli.store.versions import STAGE_VERSIONS
 
 def manifest_of(dataset: Dataset) -> dict[str, Any]:
     """It travels with exported models, so it names files but not where they lie."""
-    settings = _plain(dataset.spec.model_dump(exclude={"name", "seeds"}), lambda path: path.name)
+    keys = dataset.spec.model_dump(exclude={"name", "seeds", "refresh"})
+    settings = _plain(keys, lambda path: path.name)
     facts = {"maths": STAGE_VERSIONS, "data": dataset.facts, "settings": settings}
     events = list(dataset.past.log.event_names)  # a item_index has only the commonest
     if dataset.spec.data.leaves_one_out:  # no time tells `score` what such a model has seen
