@@ -11,6 +11,7 @@ from torch import Tensor
 from klmopd_cli.batching.batch import Batch
 from klmopd_cli.batching.padding import power_of_two
 from klmopd_cli.evaluation.search import ItemFilter
+from klmopd_cli.features.availability import is_available
 from klmopd_cli.features.candidates import history_items
 from klmopd_cli.features.histories import Histories
 from klmopd_cli.models.factory import ModelFactory
@@ -57,7 +58,7 @@ class Filters:
         if batch.candidates:
             request, source = batch.candidates.request.numpy(), batch.candidates.source.numpy()
             is_seen = np.isin(request * span + source, own.request * span + seen, kind="sort")
-            exists = (source >= unknown) | (self._launch.take(source, mode="clip") <= time[request])
+            exists = is_available(self._launch, source, time[request])
             allowed_candidates = self._allowed[source] & ~is_seen & exists
         is_barred = (seen < unknown) & self._allowed[seen]
         request, item = own.request[is_barred], seen[is_barred]

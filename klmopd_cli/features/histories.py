@@ -18,6 +18,10 @@ GAP_BUCKETS = 32  # doublings of a second, which reach past 30 years
 MAX_RELATIVE_WEIGHT = 1e4  # so that an absurd row does not swamp the running totals after it
 
 
+def now() -> int:
+    return time_ns() // 1000
+
+
 class Histories:
     """A request is named by its `end`: one past the last row of its history."""
 
@@ -54,7 +58,7 @@ class Histories:
     def request_time(self, ends: np.ndarray) -> np.ndarray:
         """The time of the row after each history. A request after a user's last row comes now."""
         is_logged = ends < self.log.offsets[self.log.user[ends - 1] + 1]
-        return np.where(is_logged, self.log.time.take(ends, mode="clip"), time_ns() // 1000)
+        return np.where(is_logged, self.log.time.take(ends, mode="clip"), now())
 
     @cached_property
     def user_hash(self) -> np.ndarray:

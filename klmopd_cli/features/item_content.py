@@ -54,8 +54,8 @@ class ItemContent:
         has_content = vectors[:-1].any(axis=1)
         kinds = (has_rows, NEIGHBOURS_WITH_ROWS), (~has_rows, NEIGHBOURS_WITHOUT_ROWS)
         links = [_nearest(vectors, has_content, has_content & kind, count) for kind, count in kinds]
-        neighbours, cosine = map(np.hstack, zip(*links, strict=True))
-        return cls(vectors, neighbours, cosine, available_from)
+        neighbours, cosine = zip(*links, strict=True)
+        return cls(vectors, np.hstack(neighbours), np.hstack(cosine), available_from)
 
     @cached_property
     def has_content(self) -> np.ndarray:

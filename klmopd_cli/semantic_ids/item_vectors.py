@@ -13,7 +13,7 @@ BLOCK = 1 << 14
 
 
 def borrowed(vectors: np.ndarray, content: ItemContent, items: np.ndarray) -> np.ndarray:
-    """For each of `items`, the direction of the `vectors` of the items with rows that it is like."""
+    """For each of `items`, the direction of the `vectors` of similar items that have rows."""
     blocks = []
     for some in pieces(items, BLOCK):
         weight = content.cosine[some, None, :NEIGHBOURS_WITH_ROWS].astype(np.float32)

@@ -80,7 +80,7 @@ class Trie(nn.Module):
         return self.totals(np.ones(self.items, dtype=np.int32))
 
     def totals(self, amounts: np.ndarray, total: np.ufunc = np.add) -> np.ndarray:
-        """`[item, ...]` to `[node, ...]`: the sum, or another total, over the items below each node."""
+        """`[item, ...]` to `[node, ...]`: a sum, or other total, of the items below each node."""
         ordered = amounts[self._order]
         sums = [total.reduceat(ordered, starts, axis=0) for starts in self._level_starts]
         return np.concatenate(

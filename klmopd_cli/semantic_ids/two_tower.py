@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from klmopd_cli.data.ragged import rank_in_run, spread
-from klmopd_cli.data.split import Role
 from klmopd_cli.data.randomness import random_stream
+from klmopd_cli.data.split import Role
 from klmopd_cli.engine.checkpoints import Checkpointer
 from klmopd_cli.engine.learner import Gradient, Learner, differentiate
 from klmopd_cli.engine.loop import optimise

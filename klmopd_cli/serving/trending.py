@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from klmopd_cli.features.histories import now
 from klmopd_cli.features.item_statistics import TRENDING_RATE, ItemStatistics
 
 SMALLEST_SHARE = 1e-30  # so that every score is finite, as JSON needs
@@ -22,14 +23,15 @@ class Trending:
         order = np.argsort(-rate, kind="stable")
         self._items = item_ids.take(order)
         self._scores = np.log(np.maximum(rate[order] / rate.sum(), SMALLEST_SHARE))
+        self._available_from = statistics.content.available_from[order]
 
     def top(self, k: int, only: pa.Array | None) -> pd.DataFrame:
         """Rows of rank, item and score."""
-        items, scores = self._items, self._scores
+        items, scores, allowed = self._items, self._scores, self._available_from <= now()
         if only is not None:
-            allowed = pc.is_in(items, value_set=only.cast(items.type))
-            items, scores = items.filter(allowed), scores[allowed.to_numpy(zero_copy_only=False)]
-        items, scores = items[:k], scores[:k]
+            allowed &= pc.is_in(items, value_set=only.cast(items.type)).to_numpy(False)
+        best = np.flatnonzero(allowed)[:k]
+        items, scores = items.take(best), scores[best]
         ranks = np.arange(1, len(items) + 1)
         return pd.DataFrame({"rank": ranks, "item": items.to_pandas(), "score": scores})
 

@@ -155,6 +155,8 @@ class DataSpec(Source):
             given.append("columns.event" if self.columns.event else "columns.order")
         if self.columns and self.columns.time != "position":
             given.append("columns.time")
+        if self.items and self.items.available_from:
+            given.append("items.available_from")
         if given:
             raise ValueError(
                 f"the sequences preset reads one file of users and items, so {given[0]} cannot go "

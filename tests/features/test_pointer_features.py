@@ -6,9 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from klmopd_cli.data.items import ALWAYS
 from klmopd_cli.features.candidates import history_items, with_suggestions
 from klmopd_cli.features.counting import measure_items
 from klmopd_cli.features.histories import Histories
+from klmopd_cli.features.item_content import ItemContent
 from klmopd_cli.features.item_index import ItemIndex
 from klmopd_cli.features.item_statistics import ItemStatistics
 from klmopd_cli.features.pointer_features import (
@@ -37,12 +39,18 @@ def statistics(trending_rate=0.0):
     neighbours[0, B], affinity[0, B] = [C, A, 0], [0.5, 0.25, 0]
     neighbours[0, A], affinity[0, A] = [D, C, E], [0.75, 0.5, 0.125]
     rates = np.zeros((1, 6, 6))
-    rates[0, F, 1] = trending_rate
+    rates[0, F, 1], rates[0, :, 3] = trending_rate, 1
     item_features = np.arange(7)[None, :, None] + np.arange(12) / 100
     cuts, trending = np.array([15 * HOUR]), np.array([[F]])
-    return ItemStatistics(
-        cuts, rates, item_features, trending, np.arange(6), neighbours, affinity, 0
-    )
+    # In both kinds of vector, `b` points east, `a` north, and `c` between them.
+    vectors = np.zeros((7, 2), np.int8)
+    vectors[[B, A, C]] = [127, 0], [0, 127], [76, 102]
+    similar, cosine = np.zeros((6, 1), int), np.zeros((6, 1), np.float16)
+    similar[A], cosine[A] = C, 0.5
+    content = ItemContent(vectors[:, ::-1], similar, cosine, np.full(6, ALWAYS))
+    tables = np.arange(6), neighbours, affinity.astype(np.float16), 0
+    further = (affinity / 4).astype(np.float16), vectors[None], np.zeros(1), False, content
+    return ItemStatistics(cuts, rates, item_features, trending, *tables, *further)
 
 
 def view_of(suggestions, measured, known=(True, True)):
@@ -70,6 +78,8 @@ def decayed(*counts):
     ]
 
 
+# Twice those of `c` with `b`, with `b + a / 2`, and with `b + a`.
+COSINES = np.array([76, (76 + 102 / 2) / 1.25**0.5, (76 + 102) / 2**0.5]) * 2 / 127
 # For `b`, `a`, and the suggestion `c`.
 CANDIDATES = {
     "in history": [[1], [1], [0]],
@@ -94,6 +104,12 @@ CANDIDATES = {
     ],
     "mean weights": [[log(0.6) / 2, log(0.6) / 2], [log(0.6) / 2, log(1.6) / 2], [0, 0]],
     "in last visit": [[1], [0], [0]],
+    "last affinity": [[0], [log1p(8 * 0.25)], [log1p(8 * 0.5)]],
+    "forward affinity": [[0], [log1p(8 * 0.25 / 4)], [log1p(8 * (0.5 + 0.5 / 2) / 4)]],
+    "co-visit cosines": [[0] * 3, [0] * 3, COSINES],
+    "recent likeness": [[0], [0], [log1p(4 * 0.5**3 / 2)]],
+    "likeness": [[0], [0], [log1p(0.5**3)]],
+    "content cosines": [[0] * 3, [0] * 3, COSINES],
 }
 REQUEST = {
     "rows": [scaled(4)],
@@ -145,5 +161,5 @@ def test_an_item_s_features_are_its_popularity_repeats_and_weights():
     # `a` has 2 rows, 1 repeat, 1 click and 1 purchase, whose weight 3 is capped at the next, 1.
     assert others[A] == pytest.approx([scaled(2), 4 * 1 / 5, 2 / 5, 2 / 5, 0, 0], abs=2e-3)
     assert others[C].tolist() == others[-1].tolist() == [0] * 6
-    # At the shortest half-life only the newest row counts, and the six items' mean rate is 1.
-    assert popularity[[A, B], 0] == pytest.approx([log(0.1) / 2, log(6.1) / 2], abs=2e-3)
+    # At the shortest half-life only the newest row counts, and the two items' mean rate is 1.
+    assert popularity[[A, B], 0] == pytest.approx([log(0.1) / 2, log(2.1) / 2], abs=2e-3)

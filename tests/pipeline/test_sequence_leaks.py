@@ -36,7 +36,7 @@ def test_with_the_same_items_other_targets_change_no_bit_of_a_model(tmp_path, mo
     write_sequences(sequences)
     klmopd("train next.yaml")
     others = sequences[1:] + sequences[:1]
-    write_sequences([own[:-2] + other[:-3:-1] for own, other in zip(sequences, others, strict=True)])
+    write_sequences([own[:-2] + new[:-3:-1] for own, new in zip(sequences, others, strict=True)])
     klmopd("train next.yaml --out replaced")
     assert fitted("replaced") == fitted("results") != {}
 

@@ -69,10 +69,8 @@ def _numbered(item_ids: pa.Array, scored: EvalSet) -> tuple[np.ndarray, OtherIte
     return numbers.to_numpy(), OtherItems(others)
 
 
-def doubts(
-    external: ExternalLists, scored: EvalSet, past: Log, available_from: np.ndarray
-) -> Iterator[str]:
-    """Warnings of lists that are missing, that name unknown or future items, or that look ahead."""
+def doubts(external: ExternalLists, scored: EvalSet, past: Log) -> Iterator[str]:
+    """Warnings of lists that are missing, or that name unknown or future items."""
     lists, histories = external.lists, scored.histories
     if missing := external.requests_without_list:
         yield f"{missing:,} of the {len(lists):,} requests have no list, and count as misses"
@@ -93,10 +91,9 @@ def doubts(
             f"{histories.item_ids(item[:1])[0].as_py()[:40]!r} for request {request[0]}. "
             "They are dropped, and the other items move up"
         )
-    yield from _signs_of_looking_ahead(external, scored, past, available_from)
 
 
-def _signs_of_looking_ahead(
+def signs_of_looking_ahead(
     external: ExternalLists, scored: EvalSet, past: Log, available_from: np.ndarray
 ) -> Iterator[str]:
     lists, histories = external.lists, scored.histories

@@ -17,7 +17,12 @@ from klmopd_cli.features.availability import launch_times
 from klmopd_cli.features.histories import Histories
 from klmopd_cli.ingest.files import find_files
 from klmopd_cli.pipeline.dataset import Dataset
-from klmopd_cli.pipeline.external.lists import ExternalLists, as_lists, doubts
+from klmopd_cli.pipeline.external.lists import (
+    ExternalLists,
+    as_lists,
+    doubts,
+    signs_of_looking_ahead,
+)
 from klmopd_cli.pipeline.external.lists_file import Entries, read_lists
 from klmopd_cli.pipeline.recording.manifest import manifest_of, run_facts, spec_text
 from klmopd_cli.pipeline.recording.records import lists_record
@@ -67,7 +72,10 @@ def score_external(
         )
     if spec.data.leaves_one_out:  # a user has one request, so a list by user is no handicap
         external = external._replace(by_user=False)
-    for warning in doubts(external, scored, dataset.past.log, launches):
+    warnings = list(doubts(external, scored, dataset.past.log))
+    if not model:  # a model is run here, and is given no later row
+        warnings += signs_of_looking_ahead(external, scored, dataset.past.log, launches)
+    for warning in warnings:
         logger.warning(warning)
     if external.by_user:
         logger.info("One list answers all of a user's requests, so it cannot follow newer rows")
