@@ -48,6 +48,10 @@ class GivenIds:
             children.append(prior.trie.children_of(children[-1].gather(1, token[:, None])[:, 0]))
         return cls(prior, batch, tokens, torch.stack(children, dim=1))
 
+    def read_in(self, prior: TriePrior, batch: Batch) -> "GivenIds":
+        """For a model that may read the same queries from a batch of its own."""
+        return self if batch is self.batch else GivenIds(prior, batch, self.tokens, self.children)
+
     def pick(self, values: Tensor) -> Tensor:
         """From `[query, level, token]`, the values of the IDs' own tokens."""
         return values.gather(2, self.tokens[..., None])[..., 0]

@@ -9,10 +9,11 @@ from klmopd_cli.data.log_warnings import log_warnings
 from klmopd_cli.ingest.files import find_files
 from klmopd_cli.ingest.log_reader import source_files
 from klmopd_cli.pipeline.dataset import Dataset
+from klmopd_cli.results.schema import TEACHERS_PRETRAINING
 from klmopd_cli.spec.data import DataSpec
 from klmopd_cli.spec.experiment import Spec
 from klmopd_cli.spec.keys import dotted
-from klmopd_cli.spec.sizing import arm_settings, joint_sft_budget, teacher_budget
+from klmopd_cli.spec.sizing import arm_settings, joint_sft_budget, teacher_budget, teachers_side
 from klmopd_cli.spec.systems import JOINT_SFT
 from klmopd_cli.text import printable
 
@@ -50,6 +51,8 @@ def _settings(dataset: Dataset) -> Iterator[Fact]:
     settings = dataset.spec.model_dump(mode="json", exclude={"data", "objectives"})
     budget = joint_sft_budget(dataset.spec, dataset.sizes.objective_rows)
     settings["arms"][JOINT_SFT] = budget._asdict()
+    if dataset.spec.teachers.model:
+        settings[TEACHERS_PRETRAINING] = teachers_side(dataset.spec).pretrain.model_dump()
     if len(dataset.spec.objectives) == 1:  # these stages do not run
         del settings["teachers"], settings["calibration"], settings["distill"]
     for key, value in dotted(settings).items():
@@ -65,6 +68,8 @@ def _passes(dataset: Dataset) -> Iterator[tuple[str, float]]:
         yield "tokenizer", budget.requests / rows
     yield "pretrain", spec.pretrain.budget.requests / sizes.pretraining_rows
     if len(spec.objectives) > 1:
+        if spec.teachers.model:
+            yield TEACHERS_PRETRAINING, spec.pretrain.budget.requests / sizes.pretraining_rows
         for name, rows in zip(spec.objectives, sizes.objective_rows, strict=True):
             yield f"teacher-{name}", teacher_budget(spec, rows).requests / rows
         yield "calibration", spec.calibration.requests / sizes.middle_requests

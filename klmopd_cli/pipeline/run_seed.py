@@ -5,8 +5,9 @@ A stage whose output is already in the store is not run again.
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
+from klmopd_cli.pipeline.model_stages import Models
 from klmopd_cli.pipeline.recording.records import lineage, model_record, shared_record
-from klmopd_cli.pipeline.stages import Models, SharedStages, Stages
+from klmopd_cli.pipeline.stages import SharedStages, Stages
 from klmopd_cli.results.folder import Record
 from klmopd_cli.results.schema import SHARED_STAGES
 from klmopd_cli.spec.systems import JOINT_SFT

@@ -1,6 +1,6 @@
-"""One seed's stages: what each depends on, and how it is computed if the store lacks it."""
+"""One seed's stages: what each depends on, and how the student and the teachers meet."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
@@ -11,35 +11,19 @@ import torch
 
 from klmopd_cli.distill.calibration import Calibration, calibration_from
 from klmopd_cli.engine.checkpoints import Checkpointer
-from klmopd_cli.engine.learner import Curve
 from klmopd_cli.errors import RunError
-from klmopd_cli.evaluation.lists import TopKOptions
-from klmopd_cli.evaluation.model_lists import lists_of_models
-from klmopd_cli.features.item_statistics import ItemStatistics
-from klmopd_cli.models import sizes
-from klmopd_cli.models.factory import ModelFactory
-from klmopd_cli.models.recommender import Recommender
-from klmopd_cli.pipeline.dataset import Dataset
-from klmopd_cli.semantic_ids.item_vectors import with_content
-from klmopd_cli.semantic_ids.quantiser import Quantiser
-from klmopd_cli.semantic_ids.two_tower import embed_items
-from klmopd_cli.spec.sizing import arm_settings, joint_sft_budget, teacher_budget
-from klmopd_cli.spec.systems import JOINT_SFT, TEACHER_PREFIX, system
-from klmopd_cli.spec.training import Budget
-from klmopd_cli.store.files import restore
-from klmopd_cli.store.stage_store import Output, Stage, Store, Stored, as_arrays, as_tensors
+from klmopd_cli.pipeline.data_stages import stored_statistics
+from klmopd_cli.pipeline.model_stages import Models, ModelStages, trained
+from klmopd_cli.spec.sizing import arm_settings, joint_sft_budget, teacher_budget, teachers_side
+from klmopd_cli.spec.systems import JOINT_SFT, TEACHER_PREFIX, Kind, system
+from klmopd_cli.store.stage_store import Output, Stage, Stored, as_arrays, as_tensors
 from klmopd_cli.training.arms import DISTILLING_ARMS, weight_average
 from klmopd_cli.training.calibrate import measure_discrepancies
 from klmopd_cli.training.context import TrainContext
 from klmopd_cli.training.custom_arm import CustomArm
 from klmopd_cli.training.distillation import Distillation, FrozenModels, Student, sharing_key
-from klmopd_cli.training.supervised import fine_tune, pretrain
 
 FINAL_KL_REQUESTS = 2048
-STORED_RANKS = 50  # so that other cutoffs up to this need no new search
-
-Models = dict[str, Stored]  # by the system's name
-ComputeNamed = Callable[[list[str], Sequence[Checkpointer]], Sequence[Output]]
 
 
 class SharedStages(NamedTuple):
@@ -51,20 +35,8 @@ class SharedStages(NamedTuple):
     calibration: Calibration
 
 
-class Stages:
-    def __init__(
-        self,
-        dataset: Dataset,
-        reading: Stored,
-        statistics: Stored,
-        store: Store,
-        device: torch.device,
-        seed: int,
-    ) -> None:
-        self.dataset, self.reading, self.statistics, self.seed = dataset, reading, statistics, seed
-        self.spec, self.objectives = dataset.spec, list(dataset.spec.objectives)
-        self._store, self._device = store, device
-        self.importance, self._note = dataset.importance, ""  # in training, not in the metric
+class Stages(ModelStages):
+    """The student's stages, and those that need teachers."""
 
     def trained_with(self, importance: np.ndarray, note: str) -> "Stages":
         """The same seed with other shares of the objectives. `note` ends its stages' labels.
@@ -76,64 +48,35 @@ class Stages:
         other.context = replace(self.context, importance=importance)
         return other
 
-    def tokenize(self) -> Stored:
-        tokenizer, supplied = self.spec.tokenizer, self.dataset.supplied
-
-        def compute(checkpointer: Checkpointer) -> Output:
-            table, rows = supplied.table if supplied else np.empty(0), 0
-            if budget := tokenizer.budget:
-                table = embed_items(self.dataset.past, budget, self.seed, checkpointer)
-                rows = budget.requests
-            if tokenizer.ids:
-                return {"codes": table}, {"requests": rows}
-            counts = self.dataset.item_counts
-            if not supplied:
-                table = with_content(table, counts, self._item_statistics.content)
-            shape = tokenizer.levels, tokenizer.codebook_size
-            # Items without rows come second, so that they move no other item.
-            fitted = Quantiser.fit(table[counts > 0], *shape, self.seed)
-            codes = np.empty((len(table), tokenizer.levels), dtype=np.int32)
-            codes[counts > 0], codes[counts == 0] = fitted.codes, fitted.encode(table[counts == 0])
-            return {"codes": codes, "centroids": fitted.centroids}, {"requests": rows}
-
-        inputs = [self.dataset.past_digest, self.dataset.tokenizer]
-        return self._store.get(self._stage("tokenize", inputs, "semantic IDs"), compute, False)
-
     @cached_property
-    def ids(self) -> Stored:
-        return self.tokenize()
-
-    @cached_property
-    def _item_statistics(self) -> ItemStatistics:
-        return restore(ItemStatistics, self.statistics.arrays, "statistics")
-
-    @cached_property
-    def context(self) -> TrainContext:
-        dataset, size = self.dataset, self.spec.tokenizer.codebook_size
-        statistics = self._item_statistics
-        codes, model = self.ids.arrays["codes"], self.spec.model
-        factory = ModelFactory(model, dataset.item_index, statistics, codes, size, self._device)
-        fitting = sizes.micro_batch(model, factory.dims, self._device)
-        queries = self.spec.compute.micro_batch or fitting
-        return TrainContext(
-            factory, dataset.past, dataset.past_role, self.importance, self.seed, queries
+    def teaching(self) -> ModelStages:
+        """The teachers' side. With `teachers.model`, it shares only the IDs with the student's."""
+        model = self.spec.teachers.model
+        if model is None:
+            return self
+        statistics = self.statistics
+        if model.suggestions:  # the student's own may lack the co-visits, and so may its export
+            statistics = stored_statistics(self.dataset, self._store, for_baselines=True)
+        own = ModelStages(
+            self.dataset, self.reading, statistics, self._store, self._device, self.seed
         )
+        own.spec, own.ids, own._note = teachers_side(self.spec), self.ids, " (teachers.model)"
+        return own
 
-    def pretrain(self) -> Stored:
-        budget = self.spec.pretrain.budget
+    def side_of(self, name: str) -> ModelStages:
+        return self.teaching if system(name).kind is Kind.TEACHER else self
 
-        def compute(checkpointer: Checkpointer) -> Output:
-            return _trained(*pretrain(self.context, budget, checkpointer), budget)
-
-        stage = self._stage("pretrain", [self._basis, budget], "pretraining")
-        return self._store.get(stage, compute)
+    def teachers_pretraining(self) -> Stored | None:
+        """None if they start from the initial student."""
+        return self.teaching.pretrain() if self.spec.teachers.model else None
 
     def train_teachers(self, initial: Stored) -> Models:
         names = [TEACHER_PREFIX + name for name in self.objectives]
         budgets = [teacher_budget(self.spec, rows) for rows in self.dataset.sizes.objective_rows]
+        start = self.teachers_pretraining() or initial
         each = zip(names, np.eye(len(names)), budgets, strict=True)
         return {
-            name: self._fine_tuned("teacher", name, initial, mix, budget)
+            name: self.teaching.fine_tuned("teacher", name, start, mix, budget)
             for name, mix, budget in each
         }
 
@@ -149,7 +92,7 @@ class Stages:
 
     def joint_sft(self, initial: Stored) -> Stored:
         budget = joint_sft_budget(self.spec, self.dataset.sizes.objective_rows)
-        return self._fine_tuned("distill", JOINT_SFT, initial, self.importance, budget)
+        return self.fine_tuned("distill", JOINT_SFT, initial, self.importance, budget)
 
     def weight_average(self, shared: SharedStages) -> Stored:
         def compute(_: Checkpointer) -> Output:
@@ -157,7 +100,7 @@ class Stages:
             average = weight_average(weights, self.importance.tolist())
             return as_arrays(average), {"curve": [], "requests": 0}
 
-        stage = self._stage("distill", self._teaching(shared), "weight-average")
+        stage = self._stage("distill", self._taught_by(shared), "weight-average")
         return self._store.get(stage, compute, shared=False)
 
     def distill(
@@ -168,27 +111,29 @@ class Stages:
 
         def compute(some: list[str], checkpointers: Sequence[Checkpointer]) -> list[Output]:
             frozen = FrozenModels(
-                self._for_training(shared.initial),
-                [self._for_training(teacher) for teacher in shared.teachers.values()],
+                self.for_training(shared.initial),
+                [self.teaching.for_training(teacher) for teacher in shared.teachers.values()],
                 self.objectives,
                 shared.calibration,
                 torch.tensor(shared.discrepancies.arrays["departure"]),
+                self.teaching.context,
             )
             students = [
-                Student(self._for_training(shared.initial), arms[name], settings[name], own)
+                Student(self.for_training(shared.initial), arms[name], settings[name], own)
                 for name, own in zip(some, checkpointers, strict=True)
             ]
-            curves = Distillation(students, frozen, self.context).run()
+            curves = Distillation(students, frozen, self._joint_context).run()
             return [
-                _trained(student.model, curve, student.settings.budget)
+                trained(student.model, curve, student.settings.budget)
                 for student, curve in zip(students, curves, strict=True)
             ]
 
+        start = [self._joint_basis, shared.initial.digest, self._taught_by(shared), self.objectives]
         groups: dict[Hashable, dict[str, Stage]] = {}
         for name in names:
             version = custom[name].version if name in custom else None
             inputs = [
-                [self._basis, shared.initial.digest, self._teaching(shared), self.objectives],
+                start,
                 [name, version, settings[name].model_dump()],
                 system(name).calibrated and shared.discrepancies.digest,
             ]
@@ -199,75 +144,43 @@ class Stages:
         }
 
     def evaluate(self, models: Models) -> Models:
-        evaluation, chosen = self.spec.evaluation, self.spec.compute.search_batch
-        count = min(max(STORED_RANKS, *evaluation.cutoffs), evaluation.beam)
-        options = TopKOptions(count, evaluation.beam, evaluation.exclude_seen)
-
-        def compute(some: list[str], checkpointers: Sequence[Checkpointer]) -> list[Output]:
-            factory, loaded = self.context.factory, [self._load(models[name]) for name in some]
-            size, scored = chosen or factory.search_batch(options.beam), self.dataset.scored
-            found = lists_of_models(scored, loaded, factory, options, size, checkpointers)
-            return [(each._asdict(), {"requests": len(scored.ends)}) for each in found]
-
-        inputs = [self._basis, self.dataset.facts["digest"], vars(options), chosen]
-        digests = {name: model.digest for name, model in models.items()}
-        stages = {n: self._stage("evaluate", [inputs, digests[n]], f"scoring {n}") for n in models}
-        return self._together(stages, compute)
+        sides: dict[ModelStages, Models] = {}
+        for name, model in models.items():
+            sides.setdefault(self.side_of(name), {})[name] = model
+        lists: Models = {}
+        for side, its_models in sides.items():
+            lists |= ModelStages.evaluate(side, its_models)
+        return {name: lists[name] for name in models}
 
     def final_kl(self, students: Models, teachers: Models) -> Models:
         requests = min(self.spec.calibration.requests, FINAL_KL_REQUESTS)
         return self._discrepancies("final-kl", "final KL of {}", students, teachers, requests)
 
     @property
-    def _basis(self) -> list[Any]:
-        """What every model of this seed rests on."""
-        contents = [self.dataset.past_digest, self.statistics.digest, self.ids.digest]
-        limits = [self.spec.tokenizer.codebook_size, self.spec.compute.micro_batch]
-        return [contents, limits, self.dataset.cuts[0], self.spec.model.model_dump()]
+    def _joint_basis(self) -> list[Any]:
+        """What a stage rests on in which the student meets the teachers."""
+        return [self.basis, self.teaching.basis] if self.spec.teachers.model else self.basis
 
-    def _teaching(self, shared: SharedStages) -> list[Any]:
+    @property
+    def _joint_context(self) -> TrainContext:
+        """The student's, with micro-batches that the teachers fit in too."""
+        queries = self.teaching.context.max_queries
+        if queries >= self.context.max_queries:
+            return self.context
+        return replace(self.context, max_queries=queries)
+
+    def _taught_by(self, shared: SharedStages) -> list[Any]:
         return [[teacher.digest for teacher in shared.teachers.values()], self.importance]
-
-    def _stage(self, kind: str, inputs: list[Any], label: str) -> Stage:
-        return Stage(kind, [self.seed, inputs], f"seed {self.seed}, {label}{self._note}")
-
-    def _together(self, stages: dict[str, Stage], compute: ComputeNamed) -> Models:
-        """Computes the missing ones, as many at once as fit in memory."""
-        names, size = list(stages), sizes.models_at_once(sizes.dims_of(self.spec))
-
-        def of_group(group: list[str]) -> list[Stored]:
-            return self._store.get_together(
-                [stages[name] for name in group],
-                lambda missing, its: compute([group[index] for index in missing], its),
-            )
-
-        groups = (names[start : start + size] for start in range(0, len(names), size))
-        return dict(zip(names, (each for g in groups for each in of_group(g)), strict=True))
-
-    def _load(self, model: Stored) -> Recommender:
-        return self.context.factory.model(as_tensors(model.arrays))
-
-    def _for_training(self, model: Stored) -> Recommender:
-        return self.context.factory.training_model(as_tensors(model.arrays))
-
-    def _fine_tuned(
-        self, kind: str, label: str, initial: Stored, mix: np.ndarray, budget: Budget
-    ) -> Stored:
-        def compute(checkpointer: Checkpointer) -> Output:
-            model = self._for_training(initial)
-            curve = fine_tune(model, self.context, mix, budget, checkpointer)
-            return _trained(model, curve, budget)
-
-        stage = self._stage(kind, [self._basis, initial.digest, mix, budget], label)
-        return self._store.get(stage, compute)
 
     def _discrepancies(
         self, kind: str, label: str, models: Models, teachers: Models, requests: int
     ) -> Models:
         def compute(some: list[str], checkpointers: Sequence[Checkpointer]) -> list[Output]:
-            own = [self._load(models[name]) for name in some]
-            theirs = [self._load(teacher) for teacher in teachers.values()]
-            measured = measure_discrepancies(own, theirs, self.context, requests, checkpointers)
+            own = [self.load(models[name]) for name in some]
+            theirs = [self.teaching.load(teacher) for teacher in teachers.values()]
+            measured = measure_discrepancies(
+                own, theirs, self._joint_context, requests, checkpointers, self.teaching.context
+            )
             return [
                 (as_arrays({"sums": sums, "departure": shift}), {"requests": requests})
                 for sums, shift in measured
@@ -276,9 +189,6 @@ class Stages:
         stages = {}
         for name, model in models.items():
             digests = [each.digest for each in (model, *teachers.values())]
-            stages[name] = self._stage(kind, [self._basis, digests, requests], label.format(name))
+            inputs = [self._joint_basis, digests, requests]
+            stages[name] = self._stage(kind, inputs, label.format(name))
         return self._together(stages, compute)
-
-
-def _trained(model: Recommender, curve: Curve, budget: Budget) -> Output:
-    return as_arrays(model.state_dict()), {"curve": curve, "requests": budget.requests}

@@ -1,9 +1,11 @@
 """A spec whose defaults have all been filled in, by `sizing.resolve`."""
 
 from klmopd_cli.spec.experiment import Spec
+from klmopd_cli.spec.systems import Kind, system
 from klmopd_cli.spec.training import (
     ArmSpec,
     Budget,
+    DistillSpec,
     EvaluationSpec,
     ModelSpec,
     Stage,
@@ -22,7 +24,7 @@ class ResolvedStage(Stage):
         return Budget(self.steps, self.batch_size, self.learning_rate)
 
 
-class ResolvedTeachers(ResolvedStage, TeachersSpec):
+class ResolvedDistill(ResolvedStage, DistillSpec):
     pass
 
 
@@ -52,6 +54,10 @@ class ResolvedModel(ModelSpec):
     dropout: float
 
 
+class ResolvedTeachers(ResolvedStage, TeachersSpec):
+    model: ResolvedModel | None = None  # None where it is the student's
+
+
 class ResolvedEvaluation(EvaluationSpec):
     exclude_seen: bool = False  # as for the models that were stored before this key existed
 
@@ -61,5 +67,10 @@ class ResolvedSpec(Spec):
     model: ResolvedModel
     pretrain: ResolvedStage
     teachers: ResolvedTeachers
-    distill: ResolvedStage
+    distill: ResolvedDistill
     evaluation: ResolvedEvaluation
+
+    def model_of(self, name: str) -> ResolvedModel:
+        """The model that the system of this name has."""
+        is_teacher = system(name).kind is Kind.TEACHER
+        return self.teachers.model if is_teacher and self.teachers.model else self.model

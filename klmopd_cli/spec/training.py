@@ -12,6 +12,7 @@ MAX_CODEBOOK_SIZE = 8192
 
 Count = Annotated[int, Field(ge=1, le=10**9)]
 Rate = Annotated[float, Field(gt=0)]
+Rollouts = Annotated[int, Field(ge=2, le=64)]
 
 
 class Budget(NamedTuple):
@@ -38,13 +39,13 @@ class TokenizerSpec(Stage):
     text_model: Annotated[str, Field(min_length=1)] | None = None
 
 
-class TeachersSpec(Stage):
-    max_passes: Rate | None = None
+class DistillSpec(Stage):
+    rollouts: Rollouts | None = None  # for each history; one unless set
 
 
 class ArmSpec(Stage):
     gamma: Rate | None = None  # trust-mopd-style
-    rollouts: Annotated[int, Field(ge=2, le=64)] | None = None  # smopd-style
+    rollouts: Rollouts | None = None  # smopd-style
 
 
 class ModelSpec(Section):
@@ -60,6 +61,11 @@ class ModelSpec(Section):
     max_history: Annotated[int, Field(ge=1, le=4096)] = 50
     max_copies: Annotated[int, Field(ge=1, le=4096)] | None = None
     suggestions: Annotated[int, Field(ge=0, le=1024)] | None = None
+
+
+class TeachersSpec(Stage):
+    max_passes: Rate | None = None
+    model: ModelSpec | None = None  # the keys that are given here replace those of `model`
 
 
 class ComputeSpec(Section):

@@ -1,4 +1,4 @@
-"""The distilling arms. Each is a loss on the student's own rollouts, one value per request."""
+"""The distilling arms. Each is a loss on a step's rollouts, one value per request."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ class Rollouts:
 
     student: Tensor  # [request, position, token] the only one with a gradient
     teachers: Tensor  # [teacher, request, position, token]
-    tokens: Tensor  # [request, position] sampled from the student
+    tokens: Tensor  # [request, position] sampled from the student, unless the arm `is_guided`
     calibration: Calibration  # its weights already allow for `importance`
     importance: Tensor  # [teacher] sums to 1
     # The rest is there for the arms that ask for it.
@@ -28,7 +28,6 @@ class Rollouts:
         Tensor  # [teacher] the mean of `logit_shift` on the initial student's rollouts
     )
     expected_weight: Tensor  # [teacher, request] the objective's expected weight, over its mean
-    repeats: Tensor  # like `teachers`: mass added to a teacher's items under each prefix and token
     rewards: Tensor  # [teacher, history, rollout] the weight of the rows that a rollout hit
     totals: Tensor  # the arm's `statistics`, summed over the whole step
     gamma: float
@@ -49,7 +48,7 @@ class Arm:
     statistics: Callable[[Rollouts], Tensor] | None = None  # sums over a part's requests
     needs_initial: bool = False
     needs_expected_weight: bool = False
-    needs_repeats: bool = False
+    is_guided: bool = False  # some rollouts follow the teachers' pointers, if the student has none
     needs_rewards: bool = False
     is_custom: bool = False  # a researcher's own, which may do what a CUDA graph cannot
 
@@ -80,11 +79,11 @@ def constant_weights(r: Rollouts) -> Tensor:
 
 
 def posterior_mixture(r: Rollouts) -> Tensor:
-    """The next-token form of one mixture over items: of the teachers, with their repeats added."""
+    """The next-token form of one mixture of the teachers over items."""
     chosen = r.teachers.gather(3, r.tokens.expand(len(r.teachers), -1, -1)[..., None])[..., 0]
-    masses = torch.logaddexp((chosen.cumsum(2) - chosen)[..., None] + r.teachers, r.repeats.log())
-    prior = r.importance[:, None] * r.expected_weight / (1 + r.repeats[:, :, 0].sum(-1))
-    return kl(mixture(masses, prior[..., None]).log_softmax(-1), r.student).sum(1)
+    prior = (r.importance[:, None] * r.expected_weight).log()[..., None]
+    posterior = (prior + chosen.cumsum(2) - chosen).softmax(0)
+    return kl(mixture(r.teachers, posterior), r.student).sum(1)
 
 
 def trust_mopd_style(r: Rollouts) -> Tensor:
@@ -114,7 +113,7 @@ def smopd_style(r: Rollouts) -> Tensor:
 # What an arm needs beside its loss, if anything.
 NEEDS: dict[str, dict[str, Any]] = {
     "dynamic-weights": {"statistics": lambda r: r.reverse_kl.sum(1)},
-    "posterior-mixture": {"needs_expected_weight": True, "needs_repeats": True},
+    "posterior-mixture": {"needs_expected_weight": True, "is_guided": True},
     "smopd-style": {"statistics": _advantage_moments, "needs_rewards": True},
     "trust-mopd-style": {"needs_initial": True},
 }

@@ -25,12 +25,17 @@ def measure_discrepancies(
     context: TrainContext,
     requests: int,
     checkpointers: Sequence[Checkpointer],
+    teaching: TrainContext | None = None,
 ) -> list[tuple[Tensor, Tensor]]:
     """For each model, its `discrepancy_sums` in float64, and each teacher's mean `logit_shift`.
 
-    For the initial student, this is the calibration.
+    For the initial student, this is the calibration. `teaching` is the teachers' context, if it
+    is not the models'.
     """
-    batcher, prior = context.batcher, context.factory.prior
+    teaching = teaching or context
+    prior, teachers_prior = context.factory.prior, teaching.factory.prior
+    sides = [context] if teaching.factory is context.factory else [context, teaching]
+    batchers = [side.batcher for side in sides]
     size = min(context.micro_batch_size, MAX_BATCH)
     stream, mask_seed = context.step_randomness("calibrate", 0)
     # Histories are drawn one by one, not user by user, so the standard errors hold.
@@ -41,19 +46,22 @@ def measure_discrepancies(
     is_apple = context.device.type == "mps"
     dtype, device = (torch.float32, "cpu") if is_apple else (torch.float64, context.device)
 
-    def batch_of(index: int) -> tuple[Batch, Tensor]:
+    def batch_of(index: int) -> tuple[tuple[Batch, ...], Tensor]:
         span = slice(index * size, (index + 1) * size)
-        return batcher.pad([batcher.for_rollouts(rows[span], mask_seed)])[0], noise[span]
+        batches = (each.pad([each.for_rollouts(rows[span], mask_seed)])[0] for each in batchers)
+        return tuple(batches), noise[span]
 
     @torch.no_grad()
-    def sums_of(inputs: tuple[Batch, Tensor]) -> Tensor:
-        batch, noise = inputs
-        encodings, sums = [teacher.encode(prior, batch) for teacher in teachers], []
+    def sums_of(inputs: tuple[tuple[Batch, ...], Tensor]) -> Tensor:
+        batches, noise = inputs
+        encodings, sums = [teacher.encode(teachers_prior, batches[-1]) for teacher in teachers], []
         for model in models:
-            encoded = model.encode(prior, batch)
+            encoded = model.encode(prior, batches[0])
             ids = sample_ids(model, prior, encoded, noise).ids
-            readers = zip([model, *teachers], [encoded, *encodings], strict=True)
-            log_probs = torch.stack([m.next_token_log_probs(e, ids, dtype) for m, e in readers])
+            their_ids = ids.read_in(teachers_prior, batches[-1])
+            readers = zip(teachers, encodings, strict=True)
+            taught = [m.next_token_log_probs(e, their_ids, dtype) for m, e in readers]
+            log_probs = torch.stack([model.next_token_log_probs(encoded, ids, dtype), *taught])
             log_probs = log_probs.to(device).double()
             own, theirs = log_probs[0], log_probs[1:]
             shift = logit_shift(theirs, own).sum(1)

@@ -24,8 +24,8 @@ from klmopd_cli.training.context import TrainContext
 from klmopd_cli.training.distillation_batches import DistillationBatches, RolloutBatch
 from klmopd_cli.training.further_arms.baskets import Baskets
 from klmopd_cli.training.further_arms.expected_weight import fit_expected_weight
-from klmopd_cli.training.further_arms.repeats import Repeats
-from klmopd_cli.training.rollouts import sample_ids
+from klmopd_cli.training.further_arms.guidance import pointer_guide
+from klmopd_cli.training.rollouts import encode_for_rollouts, sample_ids
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,7 @@ class FrozenModels:
     names: Sequence[str]  # of the teachers' objectives
     calibration: Calibration
     usual_logit_shift: Tensor
+    teaching: TrainContext | None = None  # the teachers' context, if not the student's
 
 
 class Student(NamedTuple):
@@ -46,12 +47,13 @@ class Student(NamedTuple):
 
 class _Encodings(NamedTuple):
     inputs: RolloutBatch
-    frozen: list[Encoded]  # by the teachers, then by the initial student if the arms need it
+    teachers: list[Encoded]
+    initial: Encoded | None  # if the arms need it
 
 
 def sharing_key(arm: Arm, settings: ResolvedArm) -> Hashable:
     """Arms with equal keys can train together, and their steps cost the same."""
-    needs = (arm.needs_initial, arm.needs_expected_weight, arm.needs_repeats, arm.needs_rewards)
+    needs = (arm.needs_initial, arm.needs_expected_weight, arm.needs_rewards)
     alone = arm.loss if arm.is_custom else None  # so that its errors stop no other arm
     return settings.steps, settings.batch_size, settings.rollouts, needs, alone
 
@@ -77,18 +79,16 @@ class Distillation:
         self._arm, settings = students[0].arm, students[0].settings
         self._names, self._budget = frozen.names, settings.budget
         self._rollouts = settings.rollouts or 1
-        self._frozen = list(frozen.teachers)
-        if self._arm.needs_initial:
-            self._frozen.append(frozen.initial)
-        self._expected_weight, self._repeats = None, None
+        self._teachers, self._initial = frozen.teachers, frozen.initial
+        teaching = frozen.teaching or context
+        self._teachers_prior = teaching.factory.prior
+        self._expected_weight = None
         if self._arm.needs_expected_weight:
-            self._expected_weight = fit_expected_weight(frozen.teachers, context)
-        # Teachers that copy have learned their repeats already.
-        if self._arm.needs_repeats and not context.factory.spec.copy_history:
-            self._repeats = Repeats(frozen.teachers, context)
+            self._expected_weight = fit_expected_weight(frozen.teachers, teaching)
+        own_teaching = None if teaching.factory is context.factory else teaching
         baskets = Baskets(context) if self._arm.needs_rewards else None
         self.batch_of = DistillationBatches(
-            context, self._budget, self._rollouts, self._repeats, baskets
+            context, self._budget, self._rollouts, own_teaching, baskets
         )
         self._calibration = Calibration(
             *(value.float().to(context.device) for value in vars(frozen.calibration).values())
@@ -132,7 +132,14 @@ class Distillation:
 
     @torch.no_grad()
     def _encode_frozen(self, inputs: RolloutBatch) -> _Encodings:
-        return _Encodings(inputs, [each.encode(self._prior, inputs.batch) for each in self._frozen])
+        batch, initial = inputs.teachers_batch or inputs.batch, None
+        teachers = [
+            encode_for_rollouts(each, self._teachers_prior, batch, self._rollouts)
+            for each in self._teachers
+        ]
+        if self._arm.needs_initial:
+            initial = encode_for_rollouts(self._initial, self._prior, inputs.batch, self._rollouts)
+        return _Encodings(inputs, teachers, initial)
 
     def _gradient(
         self, student: Student, totals: Tensor | None, encodings: list[_Encodings]
@@ -169,35 +176,37 @@ class Distillation:
         return _sum_statistics(student.arm, parts)
 
     def _roll_out(self, student: Student, encodings: _Encodings) -> Rollouts:
-        (inputs, frozen), count = encodings, len(self._names)
-        encoded = student.model.encode(self._prior, inputs.batch)
-        ids, beams = sample_ids(student.model, self._prior, encoded, inputs.noise)
+        (inputs, teachers, initial), model = encodings, student.model
+        encoded = encode_for_rollouts(model, self._prior, inputs.batch, self._rollouts)
+        expected_weight, guide, rewards = self._absent, None, self._absent
+        if self._expected_weight:
+            summaries = torch.cat([each.history.summary.float() for each in teachers], dim=1)
+            expected_weight = self._expected_weight(summaries).exp()[inputs.batch.query_request].T
+        if student.arm.is_guided and encoded.mixture is None:
+            weights = self._importance[:, None] * expected_weight
+            guide = pointer_guide(teachers, weights, inputs.guide_noise, self._prior.trie.items)
+        ids, beams = sample_ids(model, self._prior, encoded, inputs.noise, guide)
         with torch.no_grad():
-            readers = zip(self._frozen, frozen, strict=True)
-            theirs = torch.stack([model.next_token_log_probs(own, ids) for model, own in readers])
-        rollouts = Rollouts(
-            student=student.model.next_token_log_probs(encoded, ids),
-            teachers=theirs[:count],
+            their_ids = ids.read_in(self._teachers_prior, teachers[0].history.batch)
+            readers = zip(self._teachers, teachers, strict=True)
+            theirs = torch.stack([m.next_token_log_probs(own, their_ids) for m, own in readers])
+            at_start = self._initial.next_token_log_probs(initial, ids) if initial else self._absent
+        if inputs.basket_rows:
+            rewards = inputs.basket_rows.rewards(beams.items()[:, 0])
+            rewards = rewards.reshape(len(teachers), -1, self._rollouts)
+        return Rollouts(
+            student=model.next_token_log_probs(encoded, ids),
+            teachers=theirs,
             tokens=ids.tokens,
             calibration=self._calibration,
             importance=self._importance,
-            initial=theirs[-1] if self._arm.needs_initial else self._absent,
+            initial=at_start,
             usual_logit_shift=self._usual_logit_shift,
-            expected_weight=self._absent,
-            repeats=theirs.new_zeros(1, 1, 1, 1),
-            rewards=self._absent,
+            expected_weight=expected_weight,
+            rewards=rewards,
             totals=self._absent,
             gamma=student.settings.gamma or 1.0,
         )
-        if self._expected_weight:
-            summaries = torch.cat([own.history.summary.float() for own in frozen[:count]], dim=1)
-            rollouts.expected_weight = self._expected_weight(summaries).exp().T
-        if self._repeats and inputs.repeat_candidates:
-            rollouts.repeats = self._repeats.masses(inputs.repeat_candidates, ids.tokens)
-        if inputs.basket_rows:
-            rewards = inputs.basket_rows.rewards(beams.items()[:, 0])
-            rollouts.rewards = rewards.reshape(count, -1, self._rollouts)
-        return rollouts
 
 
 @torch.no_grad()

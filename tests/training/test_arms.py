@@ -30,7 +30,6 @@ def case(importance=(0.5, 0.5)):
         initial=initial.log_softmax(-1),
         usual_logit_shift=torch.rand(count).double() + 1,
         expected_weight=torch.rand(count, REQUESTS).double() + 0.5,
-        repeats=torch.randn(count, REQUESTS, POSITIONS, TOKENS).double().relu() / 9,
         rewards=rewards,
         totals=torch.empty(0),
         gamma=2.0,
@@ -88,8 +87,7 @@ def posterior_mixture(p, q, r):
         mass = 0
         for j, teacher in enumerate(q):
             own = chosen(teacher, r.tokens)[:, :t].prod(1, keepdim=True) * teacher[:, t]
-            corrected = (own + r.repeats[j, :, t]) / (1 + r.repeats[j, :, 0].sum(1, keepdim=True))
-            mass += r.importance[j] * r.expected_weight[j, :, None] * corrected
+            mass += r.importance[j] * r.expected_weight[j, :, None] * own
         loss += plain_kl(mass / mass.sum(1, keepdim=True), p[:, t])
     return loss
 

@@ -72,7 +72,8 @@ def test_histories_that_are_due_many_times_are_drawn_together_and_equally_often(
     ("name", "copying"), [*((name, True) for name in DISTILLING_ARMS), ("posterior-mixture", False)]
 )
 def test_unequal_micro_batches_give_the_gradient_of_one_big_batch(name, copying):
-    shop, arm = tiny.shop("compact", copying), DISTILLING_ARMS[name]
+    shop = tiny.shop() if copying else tiny.shop("compact", False).taught_by(tiny.shop())
+    arm = DISTILLING_ARMS[name]
     in_parts = shop.with_context(max_queries=12).first_step(arm, batch_size=29)
     assert_close(in_parts, shop.first_step(arm, batch_size=29), rtol=1e-4, atol=1e-6)
 

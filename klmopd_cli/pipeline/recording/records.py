@@ -9,7 +9,7 @@ from klmopd_cli.evaluation.metrics import weighted_means
 from klmopd_cli.pipeline.dataset import Dataset
 from klmopd_cli.pipeline.stages import SharedStages, Stages
 from klmopd_cli.results.folder import Record
-from klmopd_cli.results.schema import SHARED_STAGES
+from klmopd_cli.results.schema import SHARED_STAGES, TEACHERS_PRETRAINING
 from klmopd_cli.spec.systems import is_student
 from klmopd_cli.store.stage_store import Stored
 from klmopd_cli.training.distillation import kl_quantities, kl_values
@@ -26,7 +26,15 @@ def lineage(stages: Stages, initial: Stored, shared: SharedStages | None) -> dic
 def shared_record(stages: Stages, initial: Stored, shared: SharedStages | None) -> Record:
     """`shared` is None in a run without teachers."""
     trained = [("pretrain", "initial", initial)]
+    used = [stages.reading, stages.statistics, stages.ids]
     if shared:
+        if start := stages.teachers_pretraining():
+            statistics, seconds = stages.teaching.statistics, start.facts["seconds"]
+            if statistics.file != stages.statistics.file:
+                used.append(statistics)
+                seconds += statistics.facts["seconds"]
+            start = start._replace(facts=start.facts | {"seconds": seconds})
+            trained.append((TEACHERS_PRETRAINING, "", start))
         trained += [("teacher", name, teacher) for name, teacher in shared.teachers.items()]
     tokenizing = stages.ids.facts["seconds"] + stages.statistics.facts["seconds"]
     codes, size = stages.ids.arrays["codes"], stages.spec.tokenizer.codebook_size
@@ -43,7 +51,7 @@ def shared_record(stages: Stages, initial: Stored, shared: SharedStages | None) 
             for position, counts in enumerate(usage, 1)
         ],
     }
-    used = [stages.reading, stages.statistics, stages.ids, *(each[2] for each in trained)]
+    used += [stored for _, _, stored in trained]
     errors = []
     if shared:
         calibration = shared.calibration
@@ -80,7 +88,7 @@ def model_record(
 ) -> Record:
     """`origin` is the seed's `lineage`. A final study has no lists; only students have a KL."""
     dataset = stages.dataset
-    parts = {"statistics": stages.statistics, "ids": stages.ids, "weights": model}
+    parts = {"statistics": stages.side_of(system).statistics, "ids": stages.ids, "weights": model}
     tables: dict[str, list[Any]] = {
         "timings": [_timing("distill", system, model)] if is_student(system) else [],
         "curves": _curve("distill", system, model) if is_student(system) else [],

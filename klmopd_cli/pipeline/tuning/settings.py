@@ -84,7 +84,9 @@ class Space:
     def _in_force(self, spec: Spec, sizes: Sizes, key: str) -> Any:
         resolved = resolve(spec, sizes)
         if self.system == SHARED:
-            return dotted(resolved.model_dump()).get(key)
+            keys = resolved.model_dump()
+            keys["teachers"]["model"] = keys["teachers"]["model"] or keys["model"]
+            return dotted(keys).get(key)
         if self.system == JOINT_SFT:
             settings = joint_sft_budget(resolved, sizes.objective_rows)._asdict()
         else:

@@ -26,6 +26,8 @@ def run_trials(
     if len(stages.objectives) == 1:
         models = dict.fromkeys(systems, stages.joint_sft(initial))
     else:
+        if start := stages.teachers_pretraining():
+            used[SHARED] += [stages.teaching.statistics, start]
         teachers = stages.train_teachers(initial)
         used[SHARED] += teachers.values()
         if SHARED in systems:

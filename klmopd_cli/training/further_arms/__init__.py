@@ -1,1 +1,1 @@
-"""What only the further arms need: rewards, expected weights and the correction for repeats."""
+"""What only the further arms need: rewards, expected weights and guided rollouts."""
