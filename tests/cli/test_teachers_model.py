@@ -80,6 +80,14 @@ def test_the_teachers_pretraining_is_planned_and_charged_to_those_who_need_it(ta
     assert (totals["teacher-click"], totals["joint-sft"]) == (700 + 10, 5)
 
 
+def test_the_student_is_refreshed_and_a_teacher_is_not(taught):
+    klmopd("train shop.yaml --final --from model --export newer")
+    assert not load_model("newer").arrays["statistics.affinity"].any()
+    load_model("results/shop", arm="teacher-click").export("teacher")
+    refused = klmopd("train shop.yaml --final --from teacher --export other", code=2)
+    assert "a teacher cannot be refreshed" in refused.err
+
+
 def test_the_stored_spec_is_the_same_experiment(taught):
     before = stored()
     klmopd("train results/shop/spec.yaml")
