@@ -101,6 +101,7 @@ def spec_of(**sections):
 class Shop:
     split: Split
     context: TrainContext
+    teaching: "Shop | None" = None  # where the teachers have a model of their own
 
     @property
     def factory(self):
@@ -118,7 +119,10 @@ class Shop:
         return self.factory.batcher(Histories(log_of(rows), self.factory.item_index))
 
     def with_context(self, **changes):
-        return Shop(self.split, replace(self.context, **changes))
+        return replace(self, context=replace(self.context, **changes))
+
+    def taught_by(self, teaching):
+        return replace(self, teaching=teaching)
 
     def model(self, seed=0):
         """Random weights, large enough that every input visibly moves the output."""
@@ -131,11 +135,11 @@ class Shop:
         """The same shop, with batches as a GPU gets them."""
         context = replace(self.context)
         vars(context)["batcher"] = replace(self.context.batcher, padded=True)
-        return Shop(self.split, context)
+        return Shop(self.split, context, self.teaching and self.teaching.padded())
 
     def student(self, model, arm, steps=1, batch_size=7, learning_rate=1e-3, checkpointer=QUIET):
         budget = {"steps": steps, "batch_size": batch_size, "learning_rate": learning_rate}
-        extras = {"rollouts": 4} if arm.needs_rewards else {}
+        extras = {"rollouts": 4} if arm.needs_rewards or self.teaching else {}
         return Student(model, arm, ResolvedArm(**budget, **extras), checkpointer)
 
     def distillation(self, *students):
@@ -144,8 +148,9 @@ class Shop:
         first = torch.linspace(0.2, 0.7, levels, dtype=torch.float64)
         weights = torch.stack([first, 1 - first])
         calibration = Calibration(weights, weights, weights, torch.ones(levels))
-        teachers, shift = [self.model(1), self.model(2)], torch.tensor([2.0, 3.0])
-        frozen = FrozenModels(self.model(), teachers, OBJECTIVES, calibration, shift)
+        side = self.teaching or self
+        teachers, shift = [side.model(1), side.model(2)], torch.tensor([2.0, 3.0])
+        frozen = FrozenModels(self.model(), teachers, OBJECTIVES, calibration, shift, side.context)
         return Distillation(students, frozen, self.context)
 
     def distill(self, model, arm, **settings):

@@ -56,9 +56,9 @@ class Batcher:
         packing = self._pack(ends, request)
         return self._assemble(packing, ends, snapshot, request, mask_seed, (request, rows))
 
-    def for_rollouts(self, rows: np.ndarray, mask_seed: int | None) -> Batch:
-        """One request and one query for each row's history, repeated rows included."""
-        ends, request = self.histories.history_end(rows), np.arange(len(rows))
+    def for_rollouts(self, rows: np.ndarray, mask_seed: int | None, rollouts: int = 1) -> Batch:
+        """One request for each row's history, repeated rows included, with `rollouts` queries."""
+        ends, request = self.histories.history_end(rows), np.arange(len(rows)).repeat(rollouts)
         packing = self._pack(ends, request)
         return self._assemble(packing, ends, self._snapshot(rows), request, mask_seed, None)
 

@@ -143,6 +143,9 @@ class Dataset:
         settings["objectives"] = {name: each.importance for name, each in spec.objectives.items()}
         if not spec.evaluation.exclude_seen:  # as in the releases that lacked the key
             del settings["evaluation"]["exclude_seen"]
+        for section, key in (("teachers", "model"), ("distill", "rollouts")):  # likewise
+            if settings[section][key] is None:
+                del settings[section][key]
         data = [self.split.log.digest(), *self.cuts]
         # The rows stand for the reader: a new one that reads the same rows changes no result.
         versions = versions | {"read": 1}

@@ -9,8 +9,18 @@ from typing import TYPE_CHECKING
 
 from klmopd_cli.errors import InputError
 from klmopd_cli.progress import Progress
+from klmopd_cli.spec.experiment import Spec
 from klmopd_cli.spec.loading import load_spec
-from klmopd_cli.spec.systems import ARMS, BASELINES, JOINT_SFT, default_arm, is_reference
+from klmopd_cli.spec.sizing import teachers_model
+from klmopd_cli.spec.systems import (
+    ARMS,
+    BASELINES,
+    JOINT_SFT,
+    Kind,
+    default_arm,
+    is_reference,
+    system,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -79,6 +89,7 @@ def run_experiment(
             f"only {next(iter(loaded.objectives))}. Add one, or run `klmopd train` without --arm: "
             f"it trains {JOINT_SFT} and scores it beside the baselines"
         )
+    arms = possible_arms(loaded, arms)
     if seeds is None:
         seeds = 1 if final or export else loaded.seeds
     chosen = sorted(set(range(seeds) if isinstance(seeds, int) else map(int, seeds)))
@@ -110,6 +121,18 @@ def run_experiment(
         arms, baselines, chosen, final, destination, device, jobs, Path(out), rebuild_models, front
     )
     return run_study(loaded, request, progress or Progress())
+
+
+def possible_arms(spec: Spec, arms: Sequence[str]) -> list[str]:
+    """Those of `arms` that this spec can train. It is an error if none is left."""
+    merged = [arm for arm in arms if system(arm).kind is Kind.MERGED]
+    if not merged or not teachers_model(spec):
+        return list(arms)
+    reason = "it averages the teachers' weights, which with teachers.model do not fit the student"
+    if len(merged) == len(arms):
+        raise InputError(f"--arm {merged[0]}: {reason}. Choose another arm, or remove that key")
+    logger.warning(f"{merged[0]} is skipped: {reason}")
+    return [arm for arm in arms if arm not in merged]
 
 
 def check_arm(arm: str) -> None:

@@ -3,6 +3,7 @@
 MANIFEST = "experiment.json"
 RECORDS = "records"
 EXTERNAL = "external"  # the records of systems that were scored from their lists, for all seeds
+TEACHERS_PRETRAINING = "pretrain-teachers"  # a stage of `timings.csv`, with `teachers.model`
 SHARED_STAGES = "calibration"  # the record of a seed's stages up to the calibration
 
 COLUMNS = {

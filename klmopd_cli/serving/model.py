@@ -48,7 +48,7 @@ class Model:
         settings = self.facts["settings"] | {"name": "model"}
         self.spec = validate_section(ResolvedSpec, settings, "the model's settings")
         self._factory = ModelFactory(
-            self.spec.model,
+            self.spec.model_of(self.facts["arm"]),
             restore(ItemIndex, self.arrays, "vocabulary"),
             restore(ItemStatistics, self.arrays, "statistics"),
             self.arrays["codes"],

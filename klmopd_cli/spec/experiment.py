@@ -13,6 +13,7 @@ from klmopd_cli.spec.training import (
     ArmSpec,
     CalibrationSpec,
     ComputeSpec,
+    DistillSpec,
     EvaluationSpec,
     ModelSpec,
     Stage,
@@ -55,7 +56,7 @@ class Spec(Section):
     pretrain: Stage = Stage()
     teachers: TeachersSpec = TeachersSpec()
     calibration: CalibrationSpec = CalibrationSpec()
-    distill: Stage = Stage()
+    distill: DistillSpec = DistillSpec()
     refresh: Stage = Stage()
     arms: dict[str, ArmSpec] = Field(default_factory=dict)
     evaluation: EvaluationSpec = EvaluationSpec()

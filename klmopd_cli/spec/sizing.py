@@ -8,6 +8,7 @@ from klmopd_cli.spec.base import Section
 from klmopd_cli.spec.experiment import Spec
 from klmopd_cli.spec.resolved import (
     ResolvedArm,
+    ResolvedDistill,
     ResolvedEvaluation,
     ResolvedModel,
     ResolvedSpec,
@@ -86,9 +87,9 @@ def resolve(spec: Spec, sizes: Sizes) -> ResolvedSpec:
     model = _model(spec.model)
     # A rare objective's teacher would learn its few rows by heart. Steps that were asked for stand.
     teachers = _filled(spec.teachers, {} if spec.teachers.steps else {"max_passes": TEACHER_PASSES})
-    rate = min(1.0, TUNED_WIDTH / model.width)
-    if model.backbone == "tiger":
-        rate *= TIGER_LR_SCALE
+    own_model = teachers_model(spec)
+    rate, teachers_rate = _lr_scale(model), _lr_scale(own_model or model)
+    teachers = _stage(teachers, TEACHERS, sizes.middle_rows, teachers_rate)
     is_plain = model.backbone == "compact" and not model.copy_history
     distill_rate = rate * PLAIN_DISTILL_LR_SCALE if is_plain else rate
     sections: dict[str, Any] = {
@@ -97,8 +98,8 @@ def resolve(spec: Spec, sizes: Sizes) -> ResolvedSpec:
         "pretrain": ResolvedStage(
             **dict(_stage(spec.pretrain, PRETRAIN, sizes.pretraining_rows, rate))
         ),
-        "teachers": ResolvedTeachers(**dict(_stage(teachers, TEACHERS, sizes.middle_rows, rate))),
-        "distill": ResolvedStage(
+        "teachers": ResolvedTeachers.model_validate(dict(teachers, model=own_model)),
+        "distill": ResolvedDistill(
             **dict(_stage(spec.distill, DISTILL, sizes.middle_rows, distill_rate))
         ),
         "evaluation": _evaluation(spec.evaluation, sizes.repeat_share < RARE_REPEATS),
@@ -106,10 +107,37 @@ def resolve(spec: Spec, sizes: Sizes) -> ResolvedSpec:
     return ResolvedSpec.model_construct(**dict(spec) | sections)
 
 
+def teachers_model(spec: Spec) -> ResolvedModel | None:
+    """`teachers.model` over `model`, or None if that is the student's model."""
+    if spec.teachers.model is None:
+        return None
+    if len(spec.objectives) == 1:
+        _refuse_set(spec.teachers, "teachers", ["model"], "one objective needs no teachers")
+    own = spec.teachers.model.model_dump(exclude_unset=True)
+    copies = own.get("copy_history", spec.model.copy_history)
+    inherited = spec.model.model_dump(exclude=set() if copies else {*POINTER})
+    model = _model(ModelSpec(**inherited | own), "teachers.model")
+    return None if model == _model(spec.model) else model
+
+
+def teachers_side(spec: ResolvedSpec) -> ResolvedSpec:
+    """`spec`, with the model that the teachers have, and the pretraining that they get."""
+    model = spec.teachers.model or spec.model
+    rate = _converted(spec.pretrain.learning_rate, spec.model, model)
+    pretrain = spec.pretrain.model_copy(update={"learning_rate": rate})
+    return spec.model_copy(update={"model": model, "pretrain": pretrain})
+
+
 def with_defaults_of(spec: Spec, resolved: ResolvedSpec) -> Spec:
     """`spec`, with the sizes, budgets and filter that it leaves open taken from `resolved`."""
     stages = ("model", "pretrain", "teachers", "distill")
     filled = {name: _filled(getattr(spec, name), dict(getattr(resolved, name))) for name in stages}
+    own_model = spec.teachers.model
+    if own_model and resolved.teachers.model:
+        own_model = resolved.teachers.model.model_copy(
+            update=own_model.model_dump(exclude_unset=True)
+        )
+    filled["teachers"] = filled["teachers"].model_copy(update={"model": own_model})
     evaluation = _evaluation(spec.evaluation, resolved.evaluation.exclude_seen)
     return spec.model_copy(update=filled | {"evaluation": evaluation})
 
@@ -135,9 +163,28 @@ def joint_sft_budget(spec: ResolvedSpec, objective_rows: tuple[int, ...]) -> Bud
     """What an arm costs: the rows of all teachers, and its own. The rate suits real rows."""
     own, arm = spec.arms.get(JOINT_SFT, ArmSpec()), spec.distill.budget
     rows = arm.requests + sum(teacher_budget(spec, each).requests for each in objective_rows)
+    if spec.teachers.model:
+        rows += spec.pretrain.budget.requests
     batch_size = own.batch_size or arm.batch_size
     steps = own.steps or math.ceil(rows / batch_size)
-    return Budget(steps, batch_size, own.learning_rate or spec.teachers.learning_rate)
+    return Budget(steps, batch_size, own.learning_rate or fine_tuning_rate(spec))
+
+
+def fine_tuning_rate(spec: ResolvedSpec) -> float:
+    """The teachers' learning rate, for the student's model."""
+    return _converted(spec.teachers.learning_rate, spec.teachers.model or spec.model, spec.model)
+
+
+def _lr_scale(model: ResolvedModel) -> float:
+    return min(1.0, TUNED_WIDTH / model.width) * (
+        TIGER_LR_SCALE if model.backbone == "tiger" else 1
+    )
+
+
+def _converted(rate: float, source: ResolvedModel, target: ResolvedModel) -> float:
+    """A learning rate that suits one model, for another."""
+    ratio = _lr_scale(target) / _lr_scale(source)
+    return rate if ratio == 1 else float(f"{rate * ratio:.2g}")
 
 
 def _evaluation(evaluation: EvaluationSpec, if_auto: bool) -> ResolvedEvaluation:
@@ -160,9 +207,9 @@ def _stage(stage: S, plan: Plan, rows: int, lr_scale: float = 1.0) -> S:
     return _filled(stage, Budget(steps, batch_size, rate)._asdict())
 
 
-def _model(model: ModelSpec) -> ResolvedModel:
+def _model(model: ModelSpec, place: str = "model") -> ResolvedModel:
     if not model.copy_history:
-        _refuse_set(model, "model", [*POINTER], "model.copy_history is false")
+        _refuse_set(model, place, [*POINTER], f"{place}.copy_history is false")
     is_tiger = model.backbone == "tiger"
     usual: dict[str, Any] = TIGER if is_tiger else COMPACT
     width, heads = model.width or usual["width"], model.heads or usual["heads"]

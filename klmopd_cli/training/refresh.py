@@ -17,6 +17,7 @@ from klmopd_cli.engine.transfer import to_device
 from klmopd_cli.features.histories import Histories
 from klmopd_cli.features.item_statistics import capped
 from klmopd_cli.spec.resolved import ResolvedSpec
+from klmopd_cli.spec.sizing import fine_tuning_rate
 from klmopd_cli.spec.training import Budget
 from klmopd_cli.training.arms import weight_average
 from klmopd_cli.training.context import TrainContext
@@ -63,7 +64,7 @@ def refresh_budget(spec: ResolvedSpec, new_rows: int) -> Budget:
     own, rows = spec.refresh, min(PASSES * new_rows, spec.distill.budget.requests)
     batch_size = own.batch_size or spec.distill.batch_size
     steps = own.steps or max(math.ceil(rows / batch_size), MIN_STEPS)
-    return Budget(steps, batch_size, own.learning_rate or RATE_SCALE * spec.teachers.learning_rate)
+    return Budget(steps, batch_size, own.learning_rate or RATE_SCALE * fine_tuning_rate(spec))
 
 
 def refresh_weights(

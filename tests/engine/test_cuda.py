@@ -62,7 +62,9 @@ def test_replayed_pretraining_equals_eager_with_dropout(backbone, small, replays
     ("name", "copying"), [*((name, True) for name in DISTILLING_ARMS), ("posterior-mixture", False)]
 )
 def test_replayed_distillation_equals_eager(name, copying, replays, monkeypatch):
-    shop = tiny.shop("compact", copying, device=GPU)
+    shop = tiny.shop(device=GPU)
+    if not copying:
+        shop = tiny.shop("compact", False, device=GPU).taught_by(shop)
 
     def weights():
         model = shop.model()

@@ -9,6 +9,7 @@ import torch
 
 from klmopd_cli.models import sizes
 from klmopd_cli.spec.resolved import ResolvedSpec
+from klmopd_cli.spec.sizing import teachers_side
 
 TRAINING_BYTES = 10**9  # that a job needs beside its copy of the log
 GPU_JOB_BYTES = 5 * 10**9  # of a GPU's memory, for a small model
@@ -20,16 +21,16 @@ CGROUPS = Path("/sys/fs/cgroup")
 def default_jobs(
     resolved: ResolvedSpec, seeds: int, cores: int, devices: Sequence[torch.device]
 ) -> int:
-    spec, dims = resolved.model, sizes.dims_of(resolved)
+    models = [(side.model, sizes.dims_of(side)) for side in (resolved, teachers_side(resolved))]
     if devices[0].type == "cuda":
         per_gpu = 1
-        if sizes.is_small(spec, dims):
+        if all(sizes.is_small(*each) for each in models):
             room = min(torch.cuda.get_device_properties(each).total_memory for each in devices)
             per_gpu = min(JOBS_PER_GPU, room // GPU_JOB_BYTES)
         most = max(
             min(len(devices), cores), min(len(devices) * per_gpu, cores // CORES_PER_GPU_JOB)
         )
-    elif devices[0].type == "cpu" and sizes.trains_side_by_side(spec, dims):
+    elif devices[0].type == "cpu" and all(sizes.trains_side_by_side(*each) for each in models):
         most = 2 * cores - 1  # three seeds on two cores end sooner together than as two and one
     else:
         most = 1  # the cores share each operation, so the results would depend on the jobs

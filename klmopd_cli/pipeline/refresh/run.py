@@ -33,6 +33,7 @@ from klmopd_cli.serving.exports import Destination, TrainingData, check_export, 
 from klmopd_cli.serving.model import WEIGHTS, Model, load_model, model_facts
 from klmopd_cli.serving.requests import Users
 from klmopd_cli.spec.experiment import Spec
+from klmopd_cli.spec.systems import Kind, system
 from klmopd_cli.store.files import digest_of, flatten
 from klmopd_cli.store.stage_store import as_arrays
 from klmopd_cli.training.context import TrainContext
@@ -74,6 +75,9 @@ def run_refresh(
     if distributed.local_world_size() > 1:
         raise InputError("--from runs in one process; start it without torchrun")
     start = load_model(*source)
+    has_own_model = spec.teachers.model or start.spec.teachers.model
+    if has_own_model and system(start.facts["arm"]).kind is Kind.TEACHER:
+        raise InputError("--from: with teachers.model, a teacher cannot be refreshed; give an arm")
     check_spec(spec, start.spec)
     trained = TrainingData.of_model(start.arrays, start.facts)
     keep_freed_memory()

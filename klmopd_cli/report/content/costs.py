@@ -2,7 +2,8 @@
 
 from klmopd_cli.report.analysis.view import View
 from klmopd_cli.report.document import TextTable
-from klmopd_cli.spec.systems import JOINT_SFT, system
+from klmopd_cli.results.schema import TEACHERS_PRETRAINING
+from klmopd_cli.spec.systems import JOINT_SFT, Kind, system
 
 
 def cost_table(view: View) -> TextTable | None:
@@ -23,9 +24,12 @@ def cost_table(view: View) -> TextTable | None:
         if not any(timed == name for _, timed in seconds):
             continue
         is_arm = name in experiment.arms and name != JOINT_SFT
-        parts = [0 if name in experiment.baselines else spent("read", "tokenize", "pretrain")]
+        pretraining = spent("pretrain")
+        if system(name).kind is Kind.TEACHER:
+            pretraining = spent(TEACHERS_PRETRAINING) or pretraining
+        parts = [0 if name in experiment.baselines else spent("read", "tokenize") + pretraining]
         if teaching:
-            parts.append(spent("teacher") if is_arm else 0)
+            parts.append(spent(TEACHERS_PRETRAINING, "teacher") if is_arm else 0)
             parts.append(spent("calibrate") if is_arm and system(name).calibrated else 0)
         parts.append(spent("teacher", "distill", "baseline", by=name))
         rows.append(
