@@ -18,7 +18,7 @@ from klmopd_cli.models.recommender import Recommender
 from klmopd_cli.pipeline.dataset import Dataset
 from klmopd_cli.semantic_ids.item_vectors import with_content
 from klmopd_cli.semantic_ids.quantiser import Quantiser
-from klmopd_cli.semantic_ids.two_tower import embed_items
+from klmopd_cli.semantic_ids.two_tower import embed_items, rows_to_embed
 from klmopd_cli.spec.training import Budget
 from klmopd_cli.store.files import restore
 from klmopd_cli.store.stage_store import Output, Stage, Store, Stored, as_arrays, as_tensors
@@ -54,7 +54,8 @@ class ModelStages:
         def compute(checkpointer: Checkpointer) -> Output:
             table, rows = supplied.table if supplied else np.empty(0), 0
             if budget := tokenizer.budget:
-                table = embed_items(self.dataset.past, budget, self.seed, checkpointer)
+                past = rows_to_embed(self.dataset.past, self.dataset.past_role)
+                table = embed_items(past, budget, self.seed, checkpointer)
                 rows = budget.requests
             if tokenizer.ids:
                 return {"codes": table}, {"requests": rows}
@@ -68,7 +69,7 @@ class ModelStages:
             codes[counts > 0], codes[counts == 0] = fitted.codes, fitted.encode(table[counts == 0])
             return {"codes": codes, "centroids": fitted.centroids}, {"requests": rows}
 
-        inputs = [self.dataset.past_digest, self.dataset.tokenizer]
+        inputs = [self.dataset.past_digest, self.dataset.cuts[0], self.dataset.tokenizer]
         return self._store.get(self._stage("tokenize", inputs, "semantic IDs"), compute, False)
 
     @cached_property
@@ -158,4 +159,5 @@ class ModelStages:
 
 
 def trained(model: Recommender, curve: Curve, budget: Budget) -> Output:
-    return as_arrays(model.state_dict()), {"curve": curve, "requests": budget.requests}
+    steps = max(step for step, _, _ in curve)  # fewer than the budget's, if it stopped early
+    return as_arrays(model.state_dict()), {"curve": curve, "requests": steps * budget.batch_size}

@@ -33,6 +33,7 @@ COMPACT = {"width": 64, "encoder_layers": 2, "decoder_layers": 2, "heads": 4, "d
 TIGER = {"width": 128, "encoder_layers": 4, "decoder_layers": 4, "heads": 6, "dropout": 0.1}
 TIGER_HEAD_SIZE = 64  # as published, though 6 heads of it exceed the width
 POINTER = {"max_copies": 256, "suggestions": 48}
+POINTER_WITH_CONTENT = POINTER | {"suggestions": 96}  # similar items must not crowd out the others
 ARM_EXTRAS: dict[str, dict[str, Any]] = {
     "trust-mopd-style": {"gamma": 2.0},
     "smopd-style": {"rollouts": 4},
@@ -60,7 +61,7 @@ class Plan(NamedTuple):
     learning_rate: float
 
 
-TWO_TOWER = Plan(80_000, 0.7, 512, 1_000_000, 5e-3)
+TWO_TOWER = Plan(160_000, 0.7, 512, 1_000_000, 5e-3)
 PRETRAIN = Plan(220_000, 0.85, 512, 250_000, 6e-3)
 TEACHERS = Plan(130_000, 0.7, 512, 150_000, 2e-3)
 DISTILL = Plan(60_000, 0.85, 256, 32_000, 2e-3)
@@ -84,7 +85,7 @@ def resolve(spec: Spec, sizes: Sizes) -> ResolvedSpec:
         _check_arm(name, spec.arms[name])
     if not (spec.data.items and (spec.data.items.text or spec.data.is_simulated)):
         _refuse_set(spec.tokenizer, "tokenizer", ["text_model"], "data.items names no text")
-    model = _model(spec.model)
+    model = _model(spec.model, spec)
     # A rare objective's teacher would learn its few rows by heart. Steps that were asked for stand.
     teachers = _filled(spec.teachers, {} if spec.teachers.steps else {"max_passes": TEACHER_PASSES})
     own_model = teachers_model(spec)
@@ -116,8 +117,8 @@ def teachers_model(spec: Spec) -> ResolvedModel | None:
     own = spec.teachers.model.model_dump(exclude_unset=True)
     copies = own.get("copy_history", spec.model.copy_history)
     inherited = spec.model.model_dump(exclude=set() if copies else {*POINTER})
-    model = _model(ModelSpec(**inherited | own), "teachers.model")
-    return None if model == _model(spec.model) else model
+    model = _model(ModelSpec(**inherited | own), spec, "teachers.model")
+    return None if model == _model(spec.model, spec) else model
 
 
 def teachers_side(spec: ResolvedSpec) -> ResolvedSpec:
@@ -207,7 +208,7 @@ def _stage(stage: S, plan: Plan, rows: int, lr_scale: float = 1.0) -> S:
     return _filled(stage, Budget(steps, batch_size, rate)._asdict())
 
 
-def _model(model: ModelSpec, place: str = "model") -> ResolvedModel:
+def _model(model: ModelSpec, spec: Spec, place: str = "model") -> ResolvedModel:
     if not model.copy_history:
         _refuse_set(model, place, [*POINTER], f"{place}.copy_history is false")
     is_tiger = model.backbone == "tiger"
@@ -218,8 +219,10 @@ def _model(model: ModelSpec, place: str = "model") -> ResolvedModel:
         "head_size": TIGER_HEAD_SIZE if is_published else max(width // heads, 1),
         "feed_forward": width * (8 if is_tiger else 2),
     }
-    pointer = POINTER if model.copy_history else {}
-    return ResolvedModel(**dict(_filled(model, usual | derived | pointer)))
+    pointer = POINTER_WITH_CONTENT if spec.data.items else POINTER
+    return ResolvedModel(
+        **dict(_filled(model, usual | derived | (pointer if model.copy_history else {})))
+    )
 
 
 def _tokenizer(tokenizer: TokenizerSpec, sizes: Sizes) -> TokenizerSpec:
