@@ -18,7 +18,7 @@ class PointerCandidates(NamedTuple):
     source: Tensor  # [candidate] the item as `Histories.item` numbers it
     features: Tensor  # [candidate, feature]
     seen_penalty: Tensor  # [candidate] the share of its generated probability that is dropped
-    valid: Tensor  # [candidate] False for padding
+    odds_scale: Tensor  # [candidate] 0 for padding, and else 1, or `launch_odds` for a new item
 
 
 class Targets(NamedTuple):

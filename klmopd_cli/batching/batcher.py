@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import torch
 from torch import Tensor, from_numpy
 
 from klmopd_cli.batching import padding
@@ -156,8 +155,10 @@ class Batcher:
         item[unknown] = len(self.histories.item_index) + temporary
         seen_penalty = np.zeros(len(item), dtype=np.float32)
         seen_penalty[: len(known)] = self.statistics.seen_penalty[snapshot[own.request]]
-        columns = map(from_numpy, (found.request, item, source, features, seen_penalty))
-        candidates = PointerCandidates._make([*columns, torch.ones(len(item), dtype=torch.bool)])
+        scale = np.ones(len(item), dtype=np.float32)
+        scale[found.is_new] = self.statistics.launch_odds(snapshot[found.request[found.is_new]])
+        columns = found.request, item, source, features, seen_penalty, scale
+        candidates = PointerCandidates._make(map(from_numpy, columns))
         return candidates, from_numpy(describe(REQUEST_FEATURES, view, len(ends)))
 
     def _targets(

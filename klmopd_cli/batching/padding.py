@@ -63,9 +63,9 @@ def _most_candidates(batches: Sequence[Batch]) -> int:
 def _pad_candidates(batch: Batch, size: int) -> Batch:
     if batch.candidates is None:
         return batch
-    *repeated, seen_penalty, valid = batch.candidates
+    *repeated, seen_penalty, odds_scale = batch.candidates
     columns = [repeat_to(column, size) for column in repeated]
-    columns += [zeros_to(seen_penalty, size), zeros_to(valid, size)]
+    columns += [zeros_to(seen_penalty, size), zeros_to(odds_scale, size)]
     return batch._replace(candidates=PointerCandidates(*columns))
 
 

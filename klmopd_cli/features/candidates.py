@@ -16,6 +16,7 @@ AFFINITY_PRIORITY = 0.25  # beside 1 for the affinity that favours the newest so
 COMMON_SHARE = 1e-3
 COMMON_PRIORITY = 1e3
 CONTENT_PRIORITY = 0.25  # of a neighbour with the same content and an average rate
+SLOTS_PER_NEW_ITEM = 12  # new items have no co-visits, so some suggestions are kept for them
 CONTENT_POWER = 3  # of the cosine, so that only close likenesses count
 
 
@@ -55,6 +56,7 @@ class Candidates(NamedTuple):
     known: np.ndarray  # [history item] whether the model may treat it as a catalogue item
     request: np.ndarray  # [candidate]
     item: np.ndarray  # [candidate] as `Histories.item` numbers it
+    is_new: np.ndarray  # [candidate] suggested for its content, and not yet counted
     sums: LinkSums
 
 
@@ -81,7 +83,7 @@ def with_suggestions(
     sources = np.flatnonzero(known & (history.rank < SOURCES))
     of_source = snapshot[history.request[sources]]
     covisited, forward = _covisited(statistics, sources, own_item[sources], of_source)
-    similar, rate_factor = _similar(statistics, sources, own_item[sources], of_source)
+    similar, rate_factor, leads_to_new = _similar(statistics, sources, own_item[sources], of_source)
     trending = statistics.trending[snapshot, : count // 2]  # [request, trending]
 
     # Four lists of (request, item), merged. The history's own comes first.
@@ -114,6 +116,11 @@ def with_suggestions(
     is_common = rate > statistics.items_with_rows * COMMON_SHARE
     priority[of_trending] += COMMON_PRIORITY * is_common.ravel()
     others = np.flatnonzero(entry >= len(own_item))
+    is_new = np.zeros(len(entry), dtype=bool)
+    is_new[of_similar[leads_to_new]], is_new[of_history] = True, False
+    new = np.flatnonzero(is_new)
+    new = new[best_per_group(request[entry[new]], priority[new], count // SLOTS_PER_NEW_ITEM)]
+    priority[new] += COMMON_PRIORITY
     best = others[best_per_group(request[entry[others]], priority[others], count)]
     chosen = np.concatenate([of_history, best])
     sums = (
@@ -126,7 +133,8 @@ def with_suggestions(
         total(of_similar, similar.strength),
     )
     own_sums = LinkSums(*(each[chosen] for each in sums))
-    return Candidates(history, known, request[entry[chosen]], item[entry[chosen]], own_sums)
+    pairs = request[entry[chosen]], item[entry[chosen]]
+    return Candidates(history, known, *pairs, is_new[chosen], own_sums)
 
 
 def _covisited(
@@ -144,15 +152,16 @@ def _covisited(
 
 def _similar(
     statistics: ItemStatistics, sources: np.ndarray, item: np.ndarray, snapshot: np.ndarray
-) -> tuple[Links, np.ndarray]:
-    """Also the root of each link's item's rate, since many items are equally alike."""
+) -> tuple[Links, np.ndarray, np.ndarray]:
+    """Also the root of each link's item's rate, as many are equally alike, and if it is new."""
     content = statistics.content
     source, place = np.nonzero(content.cosine[item].view(np.int16))
     neighbour, snapshot = content.neighbours[item[source], place], snapshot[source]
     rate = statistics.rates[snapshot, neighbour, len(HALF_LIVES) - 1]
-    new = np.flatnonzero(rate == 0)
+    new = rate == 0
     is_launching = statistics.is_launching(snapshot[new], neighbour[new])
     rate[new] = statistics.launch_rate[snapshot[new]] * is_launching
     kept = np.flatnonzero(rate)
     source, cosine = source[kept], content.cosine[item[source], place][kept].astype(np.float32)
-    return Links(sources[source], neighbour[kept], cosine**CONTENT_POWER), np.sqrt(rate[kept])
+    links = Links(sources[source], neighbour[kept], cosine**CONTENT_POWER)
+    return links, np.sqrt(rate[kept]), new[kept]

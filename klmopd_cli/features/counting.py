@@ -35,9 +35,6 @@ COVISIT_HALF_LIFE = 0.9  # pairs are sparse, so they are kept long
 LAUNCH_HALF_LIFE = 0.17
 TRENDING = 64
 COMMON_REPEATS = 0.3  # with this share of repeats among all rows, seen items have no penalty
-# Of as many items as have rows. Any more items without rows are mostly ones that will never sell,
-# so they share what these would deserve.
-MAX_LAUNCHES = 0.25
 
 Snapshot = dict[str, np.ndarray]
 
@@ -81,9 +78,9 @@ class Counter:
         """Of `rows`, which are not counted yet: how many are of new items, and how many would be
         if those were average items. Only items with content count.
         """
-        is_new = content.has_content & self.has_rows & (self._totals[:, 0] == 0)
-        usual = len(rows) * is_new.sum() / self.has_rows.sum()
-        return np.array([np.count_nonzero(is_new[self._past.item[rows]]), usual])
+        item = self._past.item[rows]
+        new = item[content.has_content[item] & (self._totals[item, 0] == 0)]
+        return np.array([len(new), len(rows) * len(np.unique(new)) / self.has_rows.sum()])
 
     def snapshot(self, cut: int) -> Snapshot:
         mean = self._decayed.sum(axis=0) / self.has_rows.sum()
@@ -115,8 +112,6 @@ def measure_items(
     else:
         snapshots = list(_before_cuts(past, counter, content, min(most, PERIODS), since))
     stacked = {name: np.stack([each.pop(name) for each in snapshots]) for name in BY_SNAPSHOT}
-    waiting = np.count_nonzero(content.has_content & ~counter.has_rows)
-    stacked["launch_rate"][-1] *= min(MAX_LAUNCHES * counter.has_rows.sum() / max(waiting, 1), 1)
     return ItemStatistics(
         **stacked, link_row=counter.link_row, by_user=np.array(by_user), content=content
     )

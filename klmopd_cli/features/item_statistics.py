@@ -15,6 +15,9 @@ from klmopd_cli.features.item_content import ItemContent
 
 HALF_LIVES = (0.01, 0.045, 0.17, 0.9)  # in shares of the log: from today's hit to a classic
 TRENDING_RATE = 1  # the half-life that decides what is trending
+# Of as many items as have rows. Any more items without rows are mostly ones that will never sell,
+# so they share what these would deserve.
+MAX_LAUNCHES = 0.25
 WEIGHT_CAP_QUANTILE = 0.995
 
 LOG_SCALE = 3  # log1p(count) / 3 is about 1 for 20, and 3 for 8,000
@@ -46,19 +49,28 @@ class ItemStatistics:
         return self.rates[snapshot, item].any(axis=-1)
 
     def is_launching(self, snapshot: np.ndarray, item: np.ndarray) -> np.ndarray:
-        """Is it an item with content that gets its first rows after this snapshot, or yet may?"""
-        is_final = snapshot == len(self.cuts) - 1
-        may_come = self.content.has_content[item] & (self.has_rows[item] | is_final)
-        return may_come & ~self.counted(snapshot, item)
+        """Has it content but no count, and is it on sale?
 
-    @cached_property
-    def has_rows(self) -> np.ndarray:
-        """`[item]`."""
-        return self.rates[-1].any(axis=1)
+        For a training row, those are the items that the next fuller snapshot counts. Any item may
+        be on sale after the final one.
+        """
+        final = len(self.cuts) - 1
+        fuller = np.full_like(snapshot, final) if self.by_user else np.minimum(snapshot + 1, final)
+        is_on_sale = self.counted(fuller, item) | (snapshot == final)
+        return self.content.has_content[item] & is_on_sale & ~self.counted(snapshot, item)
 
     @cached_property
     def items_with_rows(self) -> int:
-        return int(np.count_nonzero(self.has_rows))
+        return int(np.count_nonzero(self.rates[-1].any(axis=1)))
+
+    def launch_odds(self, snapshot: np.ndarray) -> np.ndarray:
+        """1, or less if more items wait for their first row than can be launches."""
+        return np.where(snapshot == len(self.cuts) - 1, self._share_launching, np.float32(1))
+
+    @cached_property
+    def _share_launching(self) -> np.float32:
+        waiting = np.count_nonzero(self.content.has_content & ~self.rates[-1].any(axis=1))
+        return np.float32(min(MAX_LAUNCHES * self.items_with_rows / max(waiting, 1), 1))
 
     def snapshot_for(self, histories: Histories, rows: np.ndarray) -> np.ndarray:
         """The fullest snapshot that lacks each of these training rows."""

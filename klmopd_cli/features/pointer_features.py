@@ -51,9 +51,9 @@ class HistoryView:
         """Doubled, with one visit added so that a first visit does not count as certainty."""
         return self.rows[:, 0].clip(max=self.visits + 1) / (self.visits + 2) * 2
 
-    def last_event(self) -> np.ndarray:
+    def event_of(self, rows: np.ndarray) -> np.ndarray:
         events = np.arange(1, len(self.histories.item_index.event_names) + 1)
-        return self.histories.event[self.row, None] == events
+        return self.histories.event[rows, None] == events
 
     def decayed_counts(self) -> np.ndarray:
         then = np.expm1(self.past.decayed_counts.take(self.row, axis=0).astype(np.float32))
@@ -152,7 +152,7 @@ HISTORY_FEATURES: dict[str, Feature[HistoryView]] = {
     "time since first": Feature(
         lambda h: log_scaled(h.hours_since(h.first_row) * QUARTERS_PER_HOUR)
     ),
-    "last event": Feature(HistoryView.last_event, lambda n: n.events),
+    "last event": Feature(lambda h: h.event_of(h.row), lambda n: n.events),
     "totals": Feature(lambda h: h.log_totals, lambda n: 1 + n.events + n.objectives),
     "last weights": Feature(lambda h: np.log1p(h.histories.relative_weight(h.row)), per_objective),
 }
@@ -200,6 +200,8 @@ REQUEST_FEATURES: dict[str, Feature[CandidateView]] = {
     "mean weights": Feature(
         lambda c: np.log1p(c.by_request(c.weights) / c.by_request(c.rows)), per_objective
     ),
+    "last event": Feature(lambda c: c.event_of(c.last_row), lambda n: n.events),
+    "last gap": Feature(lambda c: log_scaled(c.histories.gap_bucket(c.last_row))),
 }
 
 

@@ -78,6 +78,7 @@ class BeamState:
         if tracker is None or candidates is None:
             return items
         # An unknown item is not in the trie, so its beam holds -1, and its candidate has its name.
-        is_named = tracker.in_beam & candidates.valid & (candidates.item >= self._trie.items)
+        is_named = tracker.in_beam & (candidates.odds_scale > 0)
+        is_named &= candidates.item >= self._trie.items
         change = (candidates.source + 1) * is_named
         return items.flatten().scatter_add(0, tracker.prefix, change).view_as(items)

@@ -17,6 +17,7 @@ from klmopd_cli.features.pointer_features import CANDIDATE_FEATURES, REQUEST_FEA
 from klmopd_cli.models import sizes
 from klmopd_cli.models.backbones import BACKBONES
 from klmopd_cli.models.backbones.interface import ModelDims
+from klmopd_cli.models.pointer import HIDDEN
 from klmopd_cli.models.prior import TriePrior
 from klmopd_cli.models.recommender import Recommender
 from klmopd_cli.semantic_ids.trie import Trie
@@ -64,9 +65,12 @@ class ModelFactory:
 
         It computes in float32, so that its lists are the same on every device.
         """
-        tables = CANDIDATE_FEATURES, REQUEST_FEATURES
-        features = [width(table, self.item_index) for table in tables]
-        model = Recommender(self.spec.backbone, self.dims, self.statistics.rates.shape[2], features)
+        hidden = HIDDEN
+        if weights and "pointer.read_slot.weight" in weights:  # a stored model keeps its size
+            hidden = len(weights["pointer.read_slot.weight"])
+        index, rates = self.item_index, self.statistics.rates.shape[2]
+        pointer = width(CANDIDATE_FEATURES, index), width(REQUEST_FEATURES, index), hidden
+        model = Recommender(self.spec.backbone, self.dims, rates, pointer)
         if weights is not None:
             model.load_state_dict(_with_later_features(weights, model))
         return model.to(self.device).eval()

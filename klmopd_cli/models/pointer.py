@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from klmopd_cli.batching.batch import PointerCandidates
 
-HIDDEN = 32
+HIDDEN = 64
 LOGIT_LIMIT = 25.0  # keeps every share far from float32's underflow
 GATE_OFFSET = 4.0  # the generator starts with about as much as 55 candidates together
 
@@ -20,15 +20,17 @@ class Mixture(NamedTuple):
 
 
 class Pointer(nn.Module):
-    def __init__(self, candidate_features: int, request_features: int, width: int) -> None:
+    def __init__(
+        self, candidate_features: int, request_features: int, hidden: int, width: int
+    ) -> None:
         super().__init__()
-        self.read_slot = nn.Linear(candidate_features, HIDDEN, bias=False)
-        self.read_summary = nn.Linear(width, HIDDEN, bias=False)
-        self.read_context = nn.Linear(request_features, HIDDEN)
+        self.read_slot = nn.Linear(candidate_features, hidden, bias=False)
+        self.read_summary = nn.Linear(width, hidden, bias=False)
+        self.read_context = nn.Linear(request_features, hidden)
         nn.init.normal_(self.read_summary.weight, std=0.01)
-        self.mix = nn.Linear(HIDDEN, HIDDEN // 2)
-        self.score = nn.Parameter(torch.randn(HIDDEN // 2) * 0.5)
-        self.gate = nn.Linear(HIDDEN, 1)
+        self.mix = nn.Linear(hidden, hidden // 2)
+        self.score = nn.Parameter(torch.randn(hidden // 2) * 2 / (hidden // 2) ** 0.5)
+        self.gate = nn.Linear(hidden, 1)
 
     def forward(self, summary: Tensor, features: Tensor, candidates: PointerCandidates) -> Mixture:
         """`summary` and `features` describe the requests."""
@@ -37,6 +39,6 @@ class Pointer(nn.Module):
         hidden = hidden.addmm_(candidates.features, self.read_slot.weight.T).relu_()
         logits = (self.mix(hidden).relu_() @ self.score).clamp(-LOGIT_LIMIT, LOGIT_LIMIT)
         gate = (self.gate(request.relu())[:, 0] + GATE_OFFSET).clamp(-LOGIT_LIMIT, LOGIT_LIMIT)
-        odds = logits.exp() * candidates.valid
+        odds = logits.exp() * candidates.odds_scale
         total = gate.exp().index_add(0, candidates.request, odds)
         return Mixture(gate - total.log(), odds / total.index_select(0, candidates.request))

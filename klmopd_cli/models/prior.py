@@ -23,8 +23,9 @@ class TriePrior(nn.Module):
         features[:, 0, 0] = 1
         for snapshot, table in enumerate(rates):
             pseudo = np.where(table.any(axis=1), PSEUDO_RATE, UNCOUNTED_RATE).astype(np.float32)
-            is_launching = statistics.is_launching(np.array(snapshot), items)
-            pseudo[is_launching] += statistics.launch_rate[snapshot]
+            at = np.array(snapshot)
+            launch_rate = statistics.launch_rate[at] * statistics.launch_odds(at)
+            pseudo[statistics.is_launching(at, items)] += launch_rate
             features[snapshot, 1:, 1:] = np.log(trie.totals(table + pseudo[:, None])[1:])
         self.register_buffer("features", torch.from_numpy(features).flatten(0, 1), persistent=False)
 

@@ -7,7 +7,6 @@ Where repeats are rare, the generator leaves the history's own items to the poin
 Every token keeps a positive probability. Only sampling and search are held to real items.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -40,10 +39,13 @@ class Encoded(NamedTuple):
 class Recommender(nn.Module):
     mixed_precision = False  # bfloat16 for the backbone, on a GPU
 
-    def __init__(self, backbone: str, dims: ModelDims, rates: int, features: Sequence[int]) -> None:
+    def __init__(
+        self, backbone: str, dims: ModelDims, rates: int, pointer: tuple[int, int, int]
+    ) -> None:
+        """`pointer` has its numbers of candidate features, request features and hidden units."""
         super().__init__()
         self.backbone = BACKBONES[backbone](dims)
-        self.pointer = Pointer(features[0], features[1], dims.width) if dims.copy_history else None
+        self.pointer = Pointer(*pointer, dims.width) if dims.copy_history else None
         self.lr_multipliers = LR_MULTIPLIERS_WITH_POINTER if self.pointer else LR_MULTIPLIERS
         start = [DEAD_END_LOGIT, *[1 / rates] * rates]
         levels = range(dims.levels) if self.backbone.uses_popularity else ()

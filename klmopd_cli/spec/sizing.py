@@ -33,7 +33,8 @@ COMPACT = {"width": 64, "encoder_layers": 2, "decoder_layers": 2, "heads": 4, "d
 TIGER = {"width": 128, "encoder_layers": 4, "decoder_layers": 4, "heads": 6, "dropout": 0.1}
 TIGER_HEAD_SIZE = 64  # as published, though 6 heads of it exceed the width
 POINTER = {"max_copies": 256, "suggestions": 48}
-POINTER_WITH_CONTENT = POINTER | {"suggestions": 96}  # similar items must not crowd out the others
+# Where suggestions must fill a whole list, or must hold similar items beside the co-visited ones.
+WIDE_POINTER = POINTER | {"suggestions": 96}
 ARM_EXTRAS: dict[str, dict[str, Any]] = {
     "trust-mopd-style": {"gamma": 2.0},
     "smopd-style": {"rollouts": 4},
@@ -85,10 +86,12 @@ def resolve(spec: Spec, sizes: Sizes) -> ResolvedSpec:
         _check_arm(name, spec.arms[name])
     if not (spec.data.items and (spec.data.items.text or spec.data.is_simulated)):
         _refuse_set(spec.tokenizer, "tokenizer", ["text_model"], "data.items names no text")
-    model = _model(spec.model, spec)
+    has_rare_repeats = sizes.repeat_share < RARE_REPEATS
+    pointer = WIDE_POINTER if has_rare_repeats or spec.data.items else POINTER
+    model = _model(spec.model, pointer)
     # A rare objective's teacher would learn its few rows by heart. Steps that were asked for stand.
     teachers = _filled(spec.teachers, {} if spec.teachers.steps else {"max_passes": TEACHER_PASSES})
-    own_model = teachers_model(spec)
+    own_model = teachers_model(spec, pointer)
     rate, teachers_rate = _lr_scale(model), _lr_scale(own_model or model)
     teachers = _stage(teachers, TEACHERS, sizes.middle_rows, teachers_rate)
     is_plain = model.backbone == "compact" and not model.copy_history
@@ -103,12 +106,12 @@ def resolve(spec: Spec, sizes: Sizes) -> ResolvedSpec:
         "distill": ResolvedDistill(
             **dict(_stage(spec.distill, DISTILL, sizes.middle_rows, distill_rate))
         ),
-        "evaluation": _evaluation(spec.evaluation, sizes.repeat_share < RARE_REPEATS),
+        "evaluation": _evaluation(spec.evaluation, has_rare_repeats),
     }
     return ResolvedSpec.model_construct(**dict(spec) | sections)
 
 
-def teachers_model(spec: Spec) -> ResolvedModel | None:
+def teachers_model(spec: Spec, pointer: dict[str, int] = POINTER) -> ResolvedModel | None:
     """`teachers.model` over `model`, or None if that is the student's model."""
     if spec.teachers.model is None:
         return None
@@ -117,8 +120,8 @@ def teachers_model(spec: Spec) -> ResolvedModel | None:
     own = spec.teachers.model.model_dump(exclude_unset=True)
     copies = own.get("copy_history", spec.model.copy_history)
     inherited = spec.model.model_dump(exclude=set() if copies else {*POINTER})
-    model = _model(ModelSpec(**inherited | own), spec, "teachers.model")
-    return None if model == _model(spec.model, spec) else model
+    model = _model(ModelSpec(**inherited | own), pointer, "teachers.model")
+    return None if model == _model(spec.model, pointer) else model
 
 
 def teachers_side(spec: ResolvedSpec) -> ResolvedSpec:
@@ -208,7 +211,7 @@ def _stage(stage: S, plan: Plan, rows: int, lr_scale: float = 1.0) -> S:
     return _filled(stage, Budget(steps, batch_size, rate)._asdict())
 
 
-def _model(model: ModelSpec, spec: Spec, place: str = "model") -> ResolvedModel:
+def _model(model: ModelSpec, pointer: dict[str, int], place: str = "model") -> ResolvedModel:
     if not model.copy_history:
         _refuse_set(model, place, [*POINTER], f"{place}.copy_history is false")
     is_tiger = model.backbone == "tiger"
@@ -219,10 +222,9 @@ def _model(model: ModelSpec, spec: Spec, place: str = "model") -> ResolvedModel:
         "head_size": TIGER_HEAD_SIZE if is_published else max(width // heads, 1),
         "feed_forward": width * (8 if is_tiger else 2),
     }
-    pointer = POINTER_WITH_CONTENT if spec.data.items else POINTER
-    return ResolvedModel(
-        **dict(_filled(model, usual | derived | (pointer if model.copy_history else {})))
-    )
+    if model.copy_history:
+        derived |= pointer
+    return ResolvedModel(**dict(_filled(model, usual | derived)))
 
 
 def _tokenizer(tokenizer: TokenizerSpec, sizes: Sizes) -> TokenizerSpec:

@@ -35,7 +35,9 @@ def newest(context: TrainContext, rows: np.ndarray, lateness: np.ndarray, most: 
 
 
 def most_held_out(budget: Budget) -> int:
-    return min(budget.requests // BUDGET_PER_ROW, MAX_ROWS) if budget.steps >= CHECKS else 0
+    if budget.steps < CHECKS or budget.batch_size == 1:
+        return 0
+    return min(budget.requests // BUDGET_PER_ROW, MAX_ROWS)
 
 
 class StepRows:
@@ -60,7 +62,7 @@ class StepRows:
             self._late_sampler = context.sampler(data.rows[self._late], f"{stage}/late")
             fair = self._size * is_late.mean() / CLOSING_SHARE
             once = len(self._late) / (budget.steps - self._closing)
-            self._late_size = int(np.ceil(max(fair, once)))
+            self._late_size = min(int(np.ceil(max(fair, once))), self._size - 1)
 
     def __call__(self, step: int) -> WeightedRows:
         if self._others is None:

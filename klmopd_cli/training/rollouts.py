@@ -34,12 +34,12 @@ def encode_for_rollouts(
     history, mixture = model.encode(prior, batch)
     if rollouts == 1 or mixture is None or batch.candidates is None:
         return Encoded(history, mixture)
-    request, item, source, features, seen_penalty, valid = batch.candidates
+    request, item, source, features, seen_penalty, scale = batch.candidates
     query = request * rollouts + torch.arange(rollouts, device=request.device)[:, None]
-    item, source, seen_penalty, valid, shares = (
-        each.repeat(rollouts) for each in (item, source, seen_penalty, valid, mixture.candidates)
+    item, source, seen_penalty, scale, shares = (
+        each.repeat(rollouts) for each in (item, source, seen_penalty, scale, mixture.candidates)
     )
-    candidates = PointerCandidates(query.flatten(), item, source, features[:0], seen_penalty, valid)
+    candidates = PointerCandidates(query.flatten(), item, source, features[:0], seen_penalty, scale)
     return Encoded(
         history._replace(batch=batch._replace(candidates=candidates)),
         Mixture(mixture.log_generator.index_select(0, batch.query_request), shares),

@@ -22,6 +22,9 @@ from klmopd_cli.spec.training import Budget
 from klmopd_cli.training.context import TrainContext
 from klmopd_cli.training.held_out import MAX_SHARE, StepRows, WeightedRows, most_held_out, newest
 
+# Of a target that the pointer lacks. Few of those reach a list, and at full weight they give the
+# generator so large a share that its guesses push better candidates out.
+TAIL_WEIGHT = 0.3
 RECENCY = 4.0  # how much more the middle window's newest row weighs than its oldest
 
 
@@ -67,6 +70,13 @@ def fine_tune(
     return _fit(model, context, step_rows, stopping, budget, "tune", checkpointer)
 
 
+def _emphasis(batch: Batch) -> Tensor:
+    """`[target]`: 0 if the model cannot list it, and less than 1 if only the generator can."""
+    if batch.targets is None or batch.candidates is None:
+        return batch.reachable
+    return torch.where(batch.targets.candidate >= 0, 1.0, TAIL_WEIGHT * batch.reachable)
+
+
 def _early_stopping(
     model: Recommender, context: TrainContext, held_out: WeightedRows, until: int
 ) -> EarlyStopping | None:
@@ -76,7 +86,7 @@ def _early_stopping(
     for some in pieces(np.arange(len(held_out.rows)), context.micro_batch_size):
         batch = context.batcher.for_targets(held_out.rows[some], mask_seed=None)
         weight = torch.from_numpy(held_out.weight[some] / held_out.weight.sum()).float()
-        parts.append(to_device(Examples(batch, weight * batch.reachable), context.device))
+        parts.append(to_device(Examples(batch, weight * _emphasis(batch)), context.device))
 
     def loss_of(examples: Examples) -> Tensor:
         return -(model.target_log_probs(context.factory.prior, examples.batch) @ examples.weight)
@@ -110,7 +120,7 @@ def _fit(
         share = torch.from_numpy(weight / weight.sum()).float()
         batches = [batcher.for_targets(rows[part.span], mask_seed) for part in parts]
         return tuple(
-            Examples(batch, share[part.span] * part.weight * batch.reachable)
+            Examples(batch, share[part.span] * part.weight * _emphasis(batch))
             for batch, part in zip(batcher.pad(batches), parts, strict=True)
         )
 

@@ -10,7 +10,9 @@ WEIGHT = np.array([[1, 1], [1, 2], [1, 3], [1, 4]], dtype=float)
 
 
 def metrics(weight=WEIGHT, is_new=(True,) * 4, cutoffs=(10,)):
-    rows = list(metric_rows(RANK, weight, np.array(is_new), {"a": 3, "b": 1}, cutoffs))
+    rows = list(
+        metric_rows(RANK, weight, {"recall_new": np.array(is_new)}, {"a": 3, "b": 1}, cutoffs)
+    )
     assert len({row[:3] for row in rows}) == len(rows)
     return {row[:3]: row[3] for row in rows}
 

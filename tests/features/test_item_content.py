@@ -107,11 +107,11 @@ def test_a_new_item_deserves_what_earlier_launches_got_unless_too_many_are_waiti
     table = table_of(["", "", *["mug"] * (6 + unsold)])
     past = Histories(log_of(rows), ItemIndex(table.item_ids, ("view",), np.ones(2)))
     statistics = measure_items(past, False, content=content_of(table, [1] * 8 + [0] * unsold))
-    faded = 0.5 ** (1 / 18 / 0.17)  # the first period's two rows, 17 periods earlier
-    expected = (30 + 1) / (150 + 2 * 6 / 8 * faded**17 + 1)
-    assert statistics.launch_rate[-1] == pytest.approx(expected * share, rel=1e-4)
-    is_launching = statistics.is_launching(np.array([[0], [18]]), np.array([0, 2, 8]))
-    assert is_launching.tolist() == [[False, True, False], [False, False, True]]
+    expected = (30 + 1) / (150 + 1)
+    assert statistics.launch_rate[-1] == pytest.approx(expected, rel=1e-4)
+    assert statistics.launch_odds(np.array([17, 18])) == pytest.approx([1, share])
+    is_launching = statistics.is_launching(np.array([[0], [17], [18]]), np.array([0, 2, 8]))
+    assert is_launching.tolist() == [[0, 0, 0], [0, 1, 0], [0, 0, 1]]
 
 
 def test_a_text_model_finds_texts_alike_that_share_no_word():

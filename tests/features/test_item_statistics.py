@@ -17,6 +17,7 @@ from tests import tiny
 from tests.tiny import HOUR, Row, quick
 
 PAST = [row for row in tiny.ROWS if row.hour < tiny.TEST]
+EVERY_ITEM = [Row("z", tiny.TEST, f"i{number:02}") for number in range(20)]  # fixes the catalogue
 
 
 def measured(rows, by_user=False):
@@ -30,10 +31,11 @@ def read_at(statistics, hour):
 
 
 def test_no_statistic_that_a_row_reads_depends_on_items_at_or_after_its_time():
-    original = measured(PAST)
-    cuts = [cut // HOUR for cut in original.cuts[:-1].tolist()]
+    original = measured(PAST + EVERY_ITEM)
+    cuts = [cut // HOUR for cut in original.cuts.tolist() if cut < (tiny.TEST - 2) * HOUR]
     for hour in [*cuts, cuts[2] - 1, cuts[-1] + 1]:
-        changed = measured([row._replace(item="i00") if row.hour >= hour else row for row in PAST])
+        later = [row._replace(item="i00") if row.hour >= hour else row for row in PAST]
+        changed = measured(later + EVERY_ITEM)
         assert_close(read_at(changed, hour), read_at(original, hour), rtol=0, atol=0)
         assert not np.array_equal(changed.rates[-1], original.rates[-1])
 
@@ -44,10 +46,12 @@ def test_a_training_batch_is_the_same_whatever_its_target():
     for target in shop.context.rows(Role.FINE_TUNING)[::6]:
         later = [r._replace(item="i00") if r.hour >= rows[target].hour else r for r in rows]
         other = Histories(tiny.log_of(later), histories.item_index)
-        factory = replace(shop.factory, statistics=measured(later))
+        one, two = (
+            replace(shop.factory, statistics=measured(r + EVERY_ITEM)) for r in (rows, later)
+        )
         before, after = (
             batcher.for_targets(np.array([target]), mask_seed=1)._replace(targets=None)
-            for batcher in (shop.context.batcher, factory.batcher(other))
+            for batcher in (one.batcher(histories), two.batcher(other))
         )
         assert_close(after, before, rtol=0, atol=0)
 
@@ -86,8 +90,9 @@ def test_neighbours_are_the_items_of_the_same_users():
         place = -1, statistics.link_row[item]
         assert statistics.neighbours[place][statistics.affinity[place] > 0].tolist() == [partner]
         # Four users had the pair an hour apart, so its strength is 4 * (1 / 4 + 1 / 2).
-        strength = pytest.approx(3 / (3 + 5) ** 0.5 * (item < 3), abs=0.2)
-        assert statistics.forward_affinity[place][0] == strength
+        undecayed = measured(rows, by_user=True)
+        assert undecayed.affinity[place][0] == pytest.approx(3 / (3 + 5) ** 0.5, abs=1e-3)
+        assert undecayed.forward_affinity[place][0] == undecayed.affinity[place][0] * (item < 3)
 
 
 @pytest.mark.parametrize(("repeats", "avoidance"), [(0, 1), (3, 1 / 2), (6, 0), (10, 0)])

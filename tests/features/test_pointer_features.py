@@ -119,6 +119,8 @@ REQUEST = {
     "time away": [scaled(3)],
     "items in last visit": [scaled(1)],
     "mean weights": [log1p(2 / 4), log1p(4 / 4)],
+    "last event": [1, 0],
+    "last gap": [scaled(1 + 15)],  # six hours are between 2 ** 14 and 2 ** 15 seconds
 }
 
 

@@ -12,7 +12,7 @@ from klmopd_cli.store.versions import FORMAT
 from tests.cli.driving import klmopd, shop_rows, write_shop
 
 FIXTURES = Path(__file__).parent / "fixtures"
-MAX_BYTES = 300_000
+MAX_BYTES = 500_000
 SERVED = {"results/shop": "mopd", "model": "kl-mopd"}
 
 

@@ -37,6 +37,9 @@ CHANGES = {
     "data.time_format=milliseconds": READING,
     "data.min_item_count=12": SPLITTING,
     "data.split=[60,20,20]": SPLITTING,
+    "data.min_user_count=14": SPLITTING,
+    "data.k_core=13": SPLITTING,
+    "data.items={'numbers':['price']}": SPLITTING,
     "objectives.click.events=[view,cart]": READING,
     "objectives.click.weight=price": READING,
     "objectives.click.importance=3": DISTILLING | BASELINES,
@@ -58,6 +61,8 @@ CHANGES = {
     **{f"pretrain.{key}={value}": PRETRAINING for key, value in BUDGET.items()},
     **{f"teachers.{key}={value}": TEACHING for key, value in BUDGET.items()},
     "teachers.max_passes=0.1": TEACHING,
+    "teachers.model={'width':12}": PRETRAINING,
+    "distill.rollouts=2": DISTILLING,
     "calibration.requests=20": CALIBRATING,
     **{f"distill.{key}={value}": DISTILLING for key, value in BUDGET.items()},
     **{f"arms.kl-mopd.{key}={value}": DISTILLING for key, value in BUDGET.items()},
@@ -93,7 +98,12 @@ SAME_ROWS = {
     ),
     "data.path=null data.files=[{'path':'a.csv'}]": lambda log: log.to_csv("a.csv", index=False),
 }
-REFUSED = ["data.event=view", "data.preset=absent", "data.simulate.users=50"]
+REFUSED = [
+    "data.event=view",
+    "data.preset=absent",
+    "data.simulate.users=50",
+    "tokenizer.text_model=x",
+]
 SUPPLIED = {"tokenizer.ids", "tokenizer.embeddings"}
 
 
@@ -120,6 +130,7 @@ def test_the_walk_covers_every_key(shop):
     spec = load_spec("shop.yaml")
     keys = {*keys_of(spec), *keys_of(spec.objectives["click"], "objectives.")}
     keys |= {*keys_of(ArmSpec(), "arms.")}
+    keys = {key for key in keys if not key.startswith(("refresh.", "tuning."))}  # not for `train`
     walked = set(SUPPLIED)
     for change in (*CHANGES, *SAME_ROWS, *REFUSED):
         for parts in (each.partition("=")[0].split(".") for each in change.split()):
@@ -172,7 +183,7 @@ def test_arms_that_ignore_the_calibration_are_not_redone_and_would_come_out_the_
     before = stored()
     command += " --set calibration.requests=20 --set name=other"
     klmopd(command)
-    assert sum(name.startswith("distill") for name in stored().keys() - before.keys()) == 4
+    assert sum(name.startswith("distill") for name in stored().keys() - before.keys()) == 5
     klmopd(f"{command} --out fresh")
     assert curves("results") == curves("fresh")
 

@@ -127,7 +127,7 @@ def test_only_the_best_trials_keep_their_stages_and_clean_frees_those(tuned, mon
     assert set(klmopd("storage").rows["experiment"]) == {"shop+tuning"}
     klmopd("clean shop+tuning")
     assert kinds() == []
-    monkeypatch.delattr(Stages, "pretrain")  # the values are still on record
+    monkeypatch.setattr(Stages, "pretrain", None)  # the values are still on record
     assert klmopd(TUNE).out == tuned
 
 
