@@ -60,7 +60,7 @@ class ItemContent:
     @cached_property
     def has_content(self) -> np.ndarray:
         """`[item]`."""
-        return self.vectors[:-1].any(axis=1)
+        return np.asarray(self.vectors[:-1].any(axis=1))
 
     @cached_property
     def has_launch_times(self) -> bool:

@@ -69,7 +69,7 @@ class ItemStatistics:
 
     @cached_property
     def _share_launching(self) -> np.float32:
-        waiting = np.count_nonzero(self.content.has_content & ~self.rates[-1].any(axis=1))
+        waiting = int(np.count_nonzero(self.content.has_content & ~self.rates[-1].any(axis=1)))
         return np.float32(min(MAX_LAUNCHES * self.items_with_rows / max(waiting, 1), 1))
 
     def snapshot_for(self, histories: Histories, rows: np.ndarray) -> np.ndarray:
