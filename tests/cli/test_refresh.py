@@ -181,6 +181,25 @@ def test_sequences_without_times_are_refreshed_once_they_have_grown(shop):
     assert "so it is the older" in klmopd(REFRESH, code=2).err
 
 
+@pytest.mark.parametrize("has_times", [False, True])
+def test_the_last_rows_that_a_model_left_out_are_new_to_it(shop, has_times):
+    rows = shop_rows(users=60, visits=6).drop_duplicates(["user", "time"])
+    rows.loc[len(rows) + 99] = [
+        "u99",
+        "i0",
+        rows["time"].max() + 1,
+        "view",
+        1,
+    ]  # the newest, and trained on
+    lines = [" ".join([user, *own["item"]]) for user, own in rows.groupby("user")]
+    Path("lines.txt").write_text("\n".join(lines))
+    timed = {"path": "events.csv", "columns": {"user": "user", "item": "item", "time": "time"}}
+    data = timed if has_times else {"preset": "sequences", "path": "lines.txt"}
+    write_shop(rows=rows, data=data | {"split": "leave-one-out"}, objectives={"next": {}})
+    klmopd("train shop.yaml --export old")
+    assert "for 60 new rows" in klmopd(REFRESH).err
+
+
 @pytest.mark.parametrize("version", [1, 2])
 def test_a_model_of_an_earlier_format_is_a_start(shop, version):
     shutil.copytree(FIXTURES / f"format-{version}", ".", dirs_exist_ok=True)

@@ -94,9 +94,11 @@ def run_refresh(
 
     # Rows that were too few to train on last time are still new to the weights.
     tuned_until = start.facts.get("refresh", {}).get("tuned_until", trained.newest)
-    is_new = past.log.time > tuned_until
-    if not spec.data.has_times:  # each user's last row stands for what has been added
-        is_new = (dataset.past_role == Role.FINE_TUNING) & (today.rows > trained.rows)
+    is_new = (past.log.time > tuned_until) & spec.data.has_times
+    has_grown = not spec.data.has_times and today.rows > trained.rows
+    if has_grown or (spec.data.leaves_one_out and not trained.final):
+        # Each user's last row stands for those that have been added, or that were left out.
+        is_new |= dataset.past_role == Role.FINE_TUNING
     new_rows = int(np.count_nonzero(is_new))
     stream = random_stream(start.facts["seed"], "refresh", today.newest % 2**63 + today.rows)
     seed = int(stream.integers(2**32))  # so that other users are held out each time
