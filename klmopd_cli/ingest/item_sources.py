@@ -1,23 +1,17 @@
 """Opens the files behind `data.items.path`, and tells whether they are the log's own."""
 
-import json
 import re
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-import pyarrow as pa
-
 from klmopd_cli.errors import InputError
-from klmopd_cli.ingest.files import HEAD_BYTES, explained, find_encoding, find_files, open_text
-from klmopd_cli.ingest.formats import PARQUET, WORKBOOKS, magic_of
+from klmopd_cli.ingest.files import find_files
 from klmopd_cli.ingest.item_tables import ITEM
+from klmopd_cli.ingest.keyed_lists import open_keyed_lists
 from klmopd_cli.ingest.parts import find_parts, open_part
-from klmopd_cli.ingest.records import BATCH_ROWS
-from klmopd_cli.ingest.tables import Batch, Table, choices, matching_columns, plain
+from klmopd_cli.ingest.tables import Table, choices, matching_columns, plain
 from klmopd_cli.spec.data import Columns, DataSpec, Source
 from klmopd_cli.spec.items import ItemsSpec
 
@@ -32,6 +26,11 @@ def log_parts(data: DataSpec, items: ItemsSpec) -> list[tuple[Table, Source]]:
     for source, files in [(s, find_parts(s.path, [s])) for s in data.sources if s.path]:
         for place, file in files.items():
             if is_whole_log or file.resolve() in named:
+                if not data.has_times:
+                    raise InputError(
+                        f"{place} holds sequences, which say nothing of what an item is. Give "
+                        "data.items.path (or --items) another file, such as {item: [attributes]}"
+                    )
                 table = open_part(file, place, source)
                 with own_keys():  # another sheet of the log's workbook is a table of its own
                     if not items.sheet or table.names == open_items(file, place, items).names:
@@ -40,9 +39,8 @@ def log_parts(data: DataSpec, items: ItemsSpec) -> list[tuple[Table, Source]]:
 
 
 def open_items(path: Path, place: str, items: ItemsSpec) -> Table:
-    with explained(place):
-        if _holds_lists_by_key(path, items.encoding):
-            return _open_attributes(path, place, items.encoding)
+    if keyed := open_keyed_lists(path, place, ATTRIBUTES, items.encoding):
+        return keyed
     source = Source(header=items.header, sheet=items.sheet, encoding=items.encoding)
     if names := [name for name in (items.id, *(name for _, name in items.columns)) if name]:
         # The openers find the sheet, the separator and the header by these columns.
@@ -80,39 +78,3 @@ def own_keys() -> Iterator[None]:
     except InputError as error:
         keys = r"\bdata\.(?=(decimal|encoding|sheet|time_format)\b)"
         raise InputError(re.sub(keys, "data.items.", str(error))) from None
-
-
-def _holds_lists_by_key(path: Path, encoding: str) -> bool:
-    if magic_of(path) in (PARQUET, *WORKBOOKS):
-        return False
-    with open_text(path, find_encoding(path, encoding, HEAD_BYTES), "replace") as text:
-        head = text.read(HEAD_BYTES)
-    opens_list = re.match(r'\s*\{\s*"[^"]*"\s*:\s*(\[\s*[^{\s]|null)', head)
-    return bool(opens_list) and not re.search(r"\}\s*\n\s*\{", head)  # those are JSON lines
-
-
-def _open_attributes(path: Path, place: str, encoding: str) -> Table:
-    """An item's row is its place in the file. A repeated key stays, to be counted or refused."""
-    decoder = json.JSONDecoder(
-        object_pairs_hook=list, parse_int=sys.intern, parse_float=str, parse_constant=lambda _: None
-    )
-
-    def read(indices: list[int]) -> Iterator[Batch]:
-        with open_text(path, find_encoding(path, encoding)) as text:
-            pairs = decoder.decode(text.read())
-        for start in range(0, len(pairs), BATCH_ROWS):
-            ids, lists = zip(*pairs[:BATCH_ROWS], strict=True)
-            del pairs[:BATCH_ROWS]
-            listed = [[each] if isinstance(each, str) else each for each in lists]
-            try:
-                columns = [
-                    pa.array(ids),
-                    pa.array(listed, pa.list_(pa.string())),
-                ]
-            except (pa.ArrowException, TypeError):
-                raise InputError(
-                    f'{place} should give each item one flat list, as in {{"A1": [3, "red"]}}'
-                ) from None
-            yield start + 1 + np.arange(len(ids)), [columns[index] for index in indices]
-
-    return Table(place, ATTRIBUTES, read)

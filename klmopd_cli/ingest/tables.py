@@ -101,8 +101,6 @@ def header_of(rows: Sequence[Sequence[str]], source: Source) -> tuple[list[str],
     index = named_header(rows, source)
     if index is None:  # a title or a note above a table fills few of its cells
         filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
-        if filled[0] == 2 and len(rows[0]) == 3 and not rows[0][0]:
-            filled[0] = 3  # pandas gives its row number no name
         usual = statistics.median_high(filter(None, filled))
         index = next(i for i, n in enumerate(filled) if n >= max(min(3, usual), 0.6 * usual))
         if index and [bool(cell) for cell in rows[index - 1]] == [False, True, True]:

@@ -150,7 +150,7 @@ def test_copies_and_rows_without_an_id_are_counted(tmp_path):
         ("sku,x\n1,a|b\n1,a\n", {"categories": "x"}, "row 3: item '1' is repeated"),
         ("sku,x\n1,2\n1,\n", {"numbers": "x"}, "row 3: item '1' is repeated"),
         ('{"1": [2], "1": [3]}', {}, "row 2: item '1' is repeated"),
-        ('{"1": [2], "2": [[3]]}', {}, "one flat list"),
+        ('{"1": [2], "2": [[3]]}', {}, "item '2' should have a flat list"),
         ("sku,x\n1,2\n2,ask\n", {"numbers": "x"}, "row 3: cannot read 'ask' as a number"),
         ('sku,x\n1,"1,234"\n', {"numbers": "x"}, "Set data.items.decimal"),
         ("sku,x\n1,1/2/2024\n", {"text": "x", "available_from": "x"}, "data.items.time_format"),

@@ -19,6 +19,7 @@ from klmopd_cli.ingest.init.writing import Noted
 from klmopd_cli.ingest.item_cells import content_cells
 from klmopd_cli.ingest.item_sources import ATTRIBUTES, log_parts, open_items, own_keys
 from klmopd_cli.ingest.log_reader import read_log
+from klmopd_cli.ingest.sequences import open_sequences
 from klmopd_cli.ingest.tables import Table, matching_columns, plain
 from klmopd_cli.ingest.values import PANDAS_ID, as_ids
 from klmopd_cli.spec.data import DataSpec, Objective, Source
@@ -54,7 +55,10 @@ def _log_items(data: DataSpec, is_small: bool) -> pa.Array:
     if is_small:
         with suppress(InputError):  # the trial of the whole proposal reports it
             return read_log(data, {"any": Objective()})[0].item_ids
-    table, source = log_parts(data, ItemsSpec(path=data.path, text=("",)))[0]
+    if data.path and not data.has_times:
+        table, source = open_sequences(data.path, data.sources[0]), data.sources[0]
+    else:
+        table, source = log_parts(data, ItemsSpec(path=data.path, text=("",)))[0]
     name = source.columns.item if source.columns else ""
     batches = islice(table.batches([table.index(name, "data.columns.item")]), LOG_BATCHES)
     return pa.chunked_array([as_ids(column) for (column,) in batches], "utf8").unique()
