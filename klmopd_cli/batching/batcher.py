@@ -148,7 +148,7 @@ class Batcher:
         found = with_suggestions(
             self.histories, self.statistics, snapshot, own, known, self.suggestions
         )
-        view = CandidateView(self.histories, ends, own, found, self.statistics, snapshot)
+        view = CandidateView(self.histories, ends, found, self.statistics, snapshot)
         features = describe(CANDIDATE_FEATURES, view, len(found.item))
         source = found.item.astype(np.int64)
         item = source.copy()
@@ -178,9 +178,8 @@ class Batcher:
             candidate = np.where(keys[found] == wanted, found, -1)
             item = np.where(candidate >= 0, candidates.item.numpy()[found], item)
         known = source < size
-        if (
-            self.counted_only
-        ):  # as in scoring, where an item with no count or content is not in the catalogue
+        # As in scoring, where an item with no count or content is not in the catalogue.
+        if self.counted_only:
             cells = snapshot[request], np.minimum(source, size - 1)
             known &= self.statistics.counted(*cells) | self.statistics.is_launching(*cells)
         reachable = known | (candidate >= 0)

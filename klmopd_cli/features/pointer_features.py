@@ -7,12 +7,12 @@ gives it no weight, and lists what it listed before.
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from klmopd_cli.features import user_item
-from klmopd_cli.features.candidates import Candidates, HistoryItems
+from klmopd_cli.features.candidates import Candidates
 from klmopd_cli.features.histories import HOUR, Histories
 from klmopd_cli.features.item_index import ItemIndex
 from klmopd_cli.features.item_statistics import ItemStatistics, item_feature_count, log_scaled
@@ -26,14 +26,17 @@ COSINE_SCALE = 2
 
 
 @dataclass
-class HistoryView:
+class CandidateView:
     """The values that several features need. Arrays are `[history item, ...]`."""
 
     histories: Histories
     ends: np.ndarray  # [request]
-    items: HistoryItems
+    candidates: Candidates
+    statistics: ItemStatistics
+    snapshot: np.ndarray  # [request]
 
     def __post_init__(self) -> None:
+        self.items = self.candidates.history
         self.past, self.row = self.histories.user_item, self.items.row
         self.time = self.histories.log.time
         self.first_row, self.last_row = self.past.first[self.row], self.ends - 1
@@ -66,13 +69,6 @@ class HistoryView:
     @cached_property
     def _firsts(self) -> np.ndarray:
         return np.flatnonzero(self.items.rank == 0)
-
-
-@dataclass
-class CandidateView(HistoryView):
-    candidates: Candidates
-    statistics: ItemStatistics
-    snapshot: np.ndarray  # [request]
 
     def item_features(self) -> np.ndarray:
         """`[candidate, feature]`."""
@@ -122,18 +118,15 @@ class CandidateView(HistoryView):
         return np.maximum(self.statistics.cuts[self.snapshot] - self.time[self.last_row], 0) / HOUR
 
 
-View = TypeVar("View", bound=HistoryView, contravariant=True)
-
-
 class Counts(NamedTuple):
     events: int
     objectives: int
 
 
 @dataclass(frozen=True)
-class Feature(Generic[View]):
+class Feature:
     # A row for every candidate, or only for the history items. The others then get zeros.
-    values: Callable[[View], np.ndarray]
+    values: Callable[[CandidateView], np.ndarray]
     width: Callable[[Counts], int] = lambda counts: 1
 
 
@@ -141,24 +134,20 @@ def per_objective(counts: Counts) -> int:
     return counts.objectives
 
 
-HISTORY_FEATURES: dict[str, Feature[HistoryView]] = {
-    "in history": Feature(lambda h: np.ones(len(h.row))),
-    "share of visits": Feature(HistoryView.share_of_visits),
-    "newer items": Feature(lambda h: log_scaled(h.items.rank)),
-    "visits since": Feature(lambda h: log_scaled(h.visits_since)),
-    "visits between its last two": Feature(lambda h: log_scaled(h.past.pause[h.row])),
-    "visits since first": Feature(lambda h: log_scaled(h.visits - h.past.visit[h.first_row])),
-    "time since": Feature(lambda h: log_scaled(h.hours_since(h.row) * QUARTERS_PER_HOUR)),
+CANDIDATE_FEATURES: dict[str, Feature] = {
+    "in history": Feature(lambda c: np.ones(len(c.row))),
+    "share of visits": Feature(CandidateView.share_of_visits),
+    "newer items": Feature(lambda c: log_scaled(c.items.rank)),
+    "visits since": Feature(lambda c: log_scaled(c.visits_since)),
+    "visits between its last two": Feature(lambda c: log_scaled(c.past.pause[c.row])),
+    "visits since first": Feature(lambda c: log_scaled(c.visits - c.past.visit[c.first_row])),
+    "time since": Feature(lambda c: log_scaled(c.hours_since(c.row) * QUARTERS_PER_HOUR)),
     "time since first": Feature(
-        lambda h: log_scaled(h.hours_since(h.first_row) * QUARTERS_PER_HOUR)
+        lambda c: log_scaled(c.hours_since(c.first_row) * QUARTERS_PER_HOUR)
     ),
-    "last event": Feature(lambda h: h.event_of(h.row), lambda n: n.events),
-    "totals": Feature(lambda h: h.log_totals, lambda n: 1 + n.events + n.objectives),
-    "last weights": Feature(lambda h: np.log1p(h.histories.relative_weight(h.row)), per_objective),
-}
-
-CANDIDATE_FEATURES: dict[str, Feature[CandidateView]] = {
-    **HISTORY_FEATURES,
+    "last event": Feature(lambda c: c.event_of(c.row), lambda n: n.events),
+    "totals": Feature(lambda c: c.log_totals, lambda n: 1 + n.events + n.objectives),
+    "last weights": Feature(lambda c: np.log1p(c.histories.relative_weight(c.row)), per_objective),
     "recent affinity": Feature(
         lambda c: np.log1p(c.candidates.sums.recent_affinity * RECENT_AFFINITY_SCALE)
     ),
@@ -168,7 +157,7 @@ CANDIDATE_FEATURES: dict[str, Feature[CandidateView]] = {
         CandidateView.item_features, lambda n: item_feature_count(n.objectives)
     ),
     "decayed counts": Feature(
-        HistoryView.decayed_counts, lambda n: len(user_item.HALF_LIVES) * (1 + n.objectives)
+        CandidateView.decayed_counts, lambda n: len(user_item.HALF_LIVES) * (1 + n.objectives)
     ),
     "mean weights": Feature(
         lambda c: np.log(c.weights / c.rows + MEAN_WEIGHT_FLOOR) / 2, per_objective
@@ -188,7 +177,7 @@ CANDIDATE_FEATURES: dict[str, Feature[CandidateView]] = {
     "content cosines": Feature(CandidateView.content_cosines, lambda _: len(PROFILES)),
 }
 
-REQUEST_FEATURES: dict[str, Feature[CandidateView]] = {
+REQUEST_FEATURES: dict[str, Feature] = {
     "rows": Feature(lambda c: log_scaled(c.ends - c.start_row)),
     "visits": Feature(lambda c: log_scaled(c.past.visit[c.last_row])),
     "distinct items": Feature(lambda c: log_scaled(np.bincount(c.items.request))),
@@ -205,7 +194,7 @@ REQUEST_FEATURES: dict[str, Feature[CandidateView]] = {
 }
 
 
-def columns(table: Mapping[str, Feature[View]], item_index: ItemIndex) -> dict[str, slice]:
+def columns(table: Mapping[str, Feature], item_index: ItemIndex) -> dict[str, slice]:
     """Where each feature lies in a row of `describe`."""
     counts = Counts(len(item_index.event_names), len(item_index.weight_scale))
     spans, start = {}, 0
@@ -215,11 +204,11 @@ def columns(table: Mapping[str, Feature[View]], item_index: ItemIndex) -> dict[s
     return spans
 
 
-def width(table: Mapping[str, Feature[View]], item_index: ItemIndex) -> int:
+def width(table: Mapping[str, Feature], item_index: ItemIndex) -> int:
     return max(span.stop for span in columns(table, item_index).values())
 
 
-def describe(table: Mapping[str, Feature[View]], view: View, rows: int) -> np.ndarray:
+def describe(table: Mapping[str, Feature], view: CandidateView, rows: int) -> np.ndarray:
     """`[rows, feature]`."""
     spans = columns(table, view.histories.item_index)
     described = np.zeros((rows, max(span.stop for span in spans.values())), dtype=np.float32)

@@ -57,7 +57,7 @@ def view_of(suggestions, measured, known=(True, True)):
     histories, ends, snapshot = Histories(log_of(ROWS), INDEX), np.array([4]), np.array([0])
     own = history_items(histories, ends, limit=9)
     found = with_suggestions(histories, measured, snapshot, own, np.array(known), suggestions)
-    return CandidateView(histories, ends, own, found, measured, snapshot)
+    return CandidateView(histories, ends, found, measured, snapshot)
 
 
 def features(table, view, rows):
