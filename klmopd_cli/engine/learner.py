@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from klmopd_cli.engine import distributed
 from klmopd_cli.engine.checkpoints import Checkpointer
 from klmopd_cli.errors import DivergedError
+from klmopd_cli.spec.training import HELD_OUT_LOSS
 
 CURVE_POINTS = 20
-HELD_OUT_LOSS = "held-out loss"
 WARMUP_SHARE = 0.05
 WEIGHT_DECAY = 0.05
 BETAS = (0.9, 0.98)  # stages are a few hundred steps long, so the second moment must adapt quickly

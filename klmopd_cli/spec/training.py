@@ -9,6 +9,7 @@ from klmopd_cli.spec.base import Section
 
 MAX_LEVELS = 16
 MAX_CODEBOOK_SIZE = 8192
+HELD_OUT_LOSS = "held-out loss"  # a quantity of the supervised stages' curves
 
 Count = Annotated[int, Field(ge=1, le=10**9)]
 Rate = Annotated[float, Field(gt=0)]

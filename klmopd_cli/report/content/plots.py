@@ -16,8 +16,7 @@ from klmopd_cli.report.content.front_plots import front_plots
 from klmopd_cli.report.content.panel import COLOURS, Plot, shorten, system_style
 from klmopd_cli.report.content.trade_off import trade_off_plots
 from klmopd_cli.spec.systems import JOINT_SFT
-
-HELD_OUT = "held-out loss"  # a quantity of the supervised stages' curves
+from klmopd_cli.spec.training import HELD_OUT_LOSS
 
 
 def plots(view: View) -> Iterator[Plot]:
@@ -78,7 +77,7 @@ def _curves(view: View) -> Iterator[Plot]:
         return
     curves = curves[curves["arm"].isin(view.systems)]
     quantity, stage = curves["quantity"], curves["stage"]
-    is_loss, is_plain = quantity.isin(["loss", HELD_OUT]), curves["arm"] == JOINT_SFT
+    is_loss, is_plain = quantity.isin(["loss", HELD_OUT_LOSS]), curves["arm"] == JOINT_SFT
     wanted = [
         ("loss-pretrain", "Pretraining loss", is_loss & (stage == "pretrain")),
         ("loss-teachers", "The teachers' losses", is_loss & (stage == "teacher")),
@@ -95,7 +94,7 @@ def _curves(view: View) -> Iterator[Plot]:
         if len(chosen := curves[is_wanted]):
             unit = "loss" if name.startswith("loss") else "KL(student || teacher), nats"
             caption = "Means over seeds."
-            if (chosen["quantity"] == HELD_OUT).any():
+            if (chosen["quantity"] == HELD_OUT_LOSS).any():
                 caption += (
                     " Dashed: on held-out rows; if that rises, the model overfits. Seeds that "
                     "stop at different steps have a line each."
@@ -112,7 +111,7 @@ def _curves(view: View) -> Iterator[Plot]:
 def _lines(view: View, curves: pd.DataFrame, x: str, y: str, axes: Axes, marked: bool) -> None:
     for name in view.systems:
         own = curves[curves["arm"] == name]
-        for is_held_out, rows in own.groupby(own["quantity"] == HELD_OUT):
+        for is_held_out, rows in own.groupby(own["quantity"] == HELD_OUT_LOSS):
             seeds = rows.pivot_table("value", "step", "seed")
             # A mean would jump at the step where one seed stopped early.
             is_ragged = seeds.isna().any(axis=None)
