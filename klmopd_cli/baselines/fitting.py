@@ -31,7 +31,7 @@ class TrainingRows:
     @cached_property
     def most_counted(self) -> np.ndarray:
         """The catalogue's items that have rows. Ties keep the catalogue's order."""
-        counts = self.counts[: len(self.past.item_index)]
+        counts = self.past.item_counts
         return np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
 
 

@@ -8,6 +8,8 @@ import pyarrow.compute as pc
 
 from klmopd_cli.data.facts import Fact
 from klmopd_cli.data.items import ALWAYS, ItemTable
+from klmopd_cli.data.log import Log
+from klmopd_cli.data.times import SECOND
 from klmopd_cli.errors import InputError
 from klmopd_cli.text import printable
 
@@ -21,9 +23,10 @@ SPELLINGS = {
 
 
 def item_facts(
-    table: ItemTable, counts: Mapping[str, int], log_items: pa.Array
+    table: ItemTable, counts: Mapping[str, int], log: Log
 ) -> tuple[list[Fact], list[str]]:
     """Facts and warnings. A table with none of the log's items is refused."""
+    log_items, has_content = log.item_ids, table.has_content
     has_rows = np.asarray(pc.is_in(table.item_ids, log_items))
     absent = log_items.filter(pc.invert(pc.is_in(log_items, table.item_ids)))
     respelt = list(_respelt(absent, table.item_ids.filter(~has_rows)))
@@ -34,8 +37,6 @@ def item_facts(
             f"the item table has none of the log's items: {cause}, {example}. Name the right "
             "column in data.items.id, or spell the IDs alike in both files"
         )
-    has_content = np.asarray(pc.not_equal(table.text, "")) | (np.diff(table.category_offsets) > 0)
-    has_content |= ~np.isnan(table.numbers).all(axis=1)
     bare = len(log_items) - int(np.count_nonzero(has_content & has_rows))
     facts: list[Fact] = [
         *((f"item table: {printable(reason)}", count) for reason, count in counts.items()),
@@ -46,6 +47,8 @@ def item_facts(
         *((f"IDs that differ from the table's in {how}", count) for how, count, _ in respelt),
         ("items with no rows are candidates", _candidacy(table.available_from)),
     ]
+    if early := _had_before_launch(table, log):
+        facts.append(("items with rows before their available_from time", early))
     warnings = [
         f"{count:,} of the log's items would be in the item table but for {how}: {example}. "
         "They get no content; spell the IDs alike in both files"
@@ -70,6 +73,13 @@ def _candidacy(available_from: np.ndarray) -> str:
         return "always"
     exception = f", or always for the {undated:,} without one" if undated else ""
     return f"from their available_from time{exception}"
+
+
+def _had_before_launch(table: ItemTable, log: Log) -> int:
+    first_row = np.full(len(log.item_ids), log.time.max())
+    np.minimum.at(first_row, log.item, log.time)
+    # Where the table is the log itself, every item exists from up to a second after its first row.
+    return int(np.count_nonzero(first_row + SECOND < table.launch_times(log.item_ids)))
 
 
 def _respelt(logged: pa.Array, listed: pa.Array) -> Iterator[tuple[str, int, str]]:

@@ -29,6 +29,14 @@ class ItemTable:
         has_text = pc.not_equal(self.text, "").to_numpy(zero_copy_only=False)
         return has_text | (np.diff(self.category_offsets) > 0) | ~np.isnan(self.numbers).all(axis=1)
 
+    def places(self, item_ids: pa.Array) -> np.ndarray:
+        """Each ID's number in the table, or the table's length if it lacks that item."""
+        found = pc.index_in(item_ids, value_set=self.item_ids.cast(item_ids.type))
+        return found.fill_null(len(self)).to_numpy()
+
+    def launch_times(self, item_ids: pa.Array) -> np.ndarray:
+        return np.append(self.available_from, ALWAYS)[self.places(item_ids)]
+
     def select(self, mask: np.ndarray) -> "ItemTable":
         lengths, arrow_mask = np.diff(self.category_offsets), pa.array(mask)
         return ItemTable(

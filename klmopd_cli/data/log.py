@@ -9,6 +9,8 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
+from klmopd_cli.data.times import SECOND
+
 BLOCK_ROWS = 1 << 18
 
 
@@ -94,7 +96,7 @@ class Log:
 
         Counted from the end, a time would tell how near the held-out rows are.
         """
-        return replace(self, time=self.history_length.astype(np.int64) * 1_000_000)
+        return replace(self, time=self.history_length.astype(np.int64) * SECOND)
 
     def digest(self) -> str:
         """A hash of the content: equal for equal logs, whatever files they came from."""

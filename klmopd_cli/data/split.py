@@ -13,7 +13,7 @@ import pyarrow as pa
 from klmopd_cli.data.filtering import without_rare
 from klmopd_cli.data.log import Log, user_blocks
 from klmopd_cli.data.ragged import run_heads
-from klmopd_cli.data.times import microseconds, time_text
+from klmopd_cli.data.times import SECOND, microseconds, time_text
 from klmopd_cli.errors import InputError
 from klmopd_cli.spec.data import DataSpec
 from klmopd_cli.spec.experiment import Spec
@@ -134,7 +134,7 @@ def _split_by_time(log: Log, data: DataSpec, validating: bool, final: bool) -> S
     """When validating or final, the windows share the rows in play in their usual proportion."""
     # `order` spreads rows of one time over microseconds, and no cut may fall among those.
     has_order = any(each.columns and each.columns.order for each in data.sources)
-    tick, rows, cuts = 1_000_000 if has_order else 1, len(log), None
+    tick, rows, cuts = SECOND if has_order else 1, len(log), None
     if dates := [each for each in data.split if isinstance(each, datetime)]:
         middle_start, test_start = (microseconds(date) // tick * tick for date in dates)
         cuts = middle_start, test_start

@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+SECOND = 1_000_000
 
 
 def microseconds(moment: datetime) -> int:
@@ -12,4 +13,4 @@ def microseconds(moment: datetime) -> int:
 
 
 def time_text(time: int) -> str:
-    return str(np.datetime64(int(time) // 1_000_000, "s")).replace("T", " ")
+    return str(np.datetime64(int(time) // SECOND, "s")).replace("T", " ")

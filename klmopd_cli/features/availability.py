@@ -2,7 +2,6 @@
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from klmopd_cli.data.items import ALWAYS, ItemTable
 
@@ -11,9 +10,7 @@ def launch_times(table: ItemTable | None, catalogue: pa.Array, has_rows: np.ndar
     """`[item]`: the `available_from` of each item of the catalogue."""
     if table is None:
         return np.full(len(catalogue), ALWAYS)
-    found = pc.index_in(catalogue, value_set=table.item_ids.cast(catalogue.type))
-    place = found.fill_null(len(table)).to_numpy()
-    return np.where(has_rows, ALWAYS, np.append(table.available_from, ALWAYS)[place])
+    return np.where(has_rows, ALWAYS, table.launch_times(catalogue))
 
 
 def is_available(available_from: np.ndarray, item: np.ndarray, time: np.ndarray) -> np.ndarray:

@@ -49,7 +49,7 @@ class Counter:
         self._half_lives = np.array([*HALF_LIVES, *[OBJECTIVE_HALF_LIFE] * len(caps)])
         most = covisits.MAX_ITEMS if with_neighbours else 0
         self._linked, self.link_row = covisits.linked_items(past, most)
-        self.has_rows = np.bincount(past.item, minlength=self._size)[: self._size] > 0
+        self.has_rows = past.item_counts > 0
         self.clear()
 
     def clear(self) -> None:

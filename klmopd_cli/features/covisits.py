@@ -20,8 +20,7 @@ ROUNDS = 5  # each spreads an item's vector one link further
 
 def linked_items(past: Histories, most: int) -> tuple[np.ndarray, np.ndarray]:
     """The items that get neighbours, and each item's index among them, or their count."""
-    size = len(past.item_index)
-    counts = np.bincount(past.item, minlength=size)[:size]
+    size, counts = len(past.item_index), past.item_counts
     linked = np.sort(np.argsort(-counts, kind="stable")[: min(most, np.count_nonzero(counts))])
     link_row = np.full(size, len(linked), dtype=np.int32)
     link_row[linked] = np.arange(len(linked))

@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from klmopd_cli.data.log import Log
+from klmopd_cli.data.times import SECOND
 from klmopd_cli.features.item_index import ItemIndex
 from klmopd_cli.features.user_item import UserItemFeatures, user_item_features
 
-SECOND = 1_000_000  # times are in microseconds
 HOUR = 3600 * SECOND
 GAP_BUCKETS = 32  # doublings of a second, which reach past 30 years
 MAX_RELATIVE_WEIGHT = 1e4  # so that an absurd row does not swamp the running totals after it
@@ -40,6 +40,12 @@ class Histories:
     def item_span(self) -> int:
         """Every number in `item` is below this."""
         return len(self.item_index) + len(self.log.item_ids)
+
+    @cached_property
+    def item_counts(self) -> np.ndarray:
+        """`[item of the catalogue]`: its rows."""
+        size = len(self.item_index)
+        return np.bincount(self.item, minlength=size)[:size]
 
     def item_ids(self, items: np.ndarray) -> pa.Array:
         """The IDs of items that are numbered as in `item`."""

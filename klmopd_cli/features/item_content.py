@@ -6,7 +6,6 @@ from typing import Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from klmopd_cli.data.items import ALWAYS, ItemTable
 from klmopd_cli.data.ragged import pieces
@@ -44,9 +43,7 @@ class ItemContent:
         text_model: str | None,
     ) -> Self:
         """`newest` is the time of the last training row. Items that come later shape nothing."""
-        found = pc.index_in(catalogue, value_set=table.item_ids.cast(catalogue.type))
-        place = found.fill_null(len(table)).to_numpy()
-        available_from = launch_times(table, catalogue, has_rows)
+        place, available_from = table.places(catalogue), launch_times(table, catalogue, has_rows)
         is_fitted = np.zeros(len(table) + 1, dtype=bool)
         is_fitted[place[available_from <= newest]] = True
         vectors = as_bytes(content_vectors(table, is_fitted[:-1], text_model))

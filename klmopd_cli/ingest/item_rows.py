@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from klmopd_cli.data.items import ALWAYS
 from klmopd_cli.data.ragged import run_heads
-from klmopd_cli.data.times import microseconds
+from klmopd_cli.data.times import SECOND, microseconds
 from klmopd_cli.errors import InputError
 from klmopd_cli.ingest.item_cells import TEXT, content_cells
 from klmopd_cli.ingest.item_sources import id_index
@@ -23,7 +23,6 @@ from klmopd_cli.ingest.values import as_ids
 from klmopd_cli.spec.data import DataSpec, Source
 from klmopd_cli.spec.items import ItemsSpec
 
-SECOND = 1_000_000
 TOTAL = r"(?i)^(grand |sub)?totals?:?$"  # a spreadsheet's last row, which must not be recommended
 
 

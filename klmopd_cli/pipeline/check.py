@@ -18,11 +18,7 @@ from klmopd_cli.spec.systems import JOINT_SFT
 from klmopd_cli.text import printable
 
 
-def preview(
-    spec: Spec,
-    log: Log,
-    left_out: Mapping[str, int],
-) -> tuple[list[Fact], list[str]]:
+def preview(spec: Spec, log: Log, left_out: Mapping[str, int]) -> tuple[list[Fact], list[str]]:
     """The facts, and the warnings that they call for."""
     dataset = Dataset(spec, log)
     notes = dataset.supplied.notes if dataset.supplied else []

@@ -57,10 +57,11 @@ def statistics_of(
     past, text_model, content = dataset.past, dataset.spec.tokenizer.text_model, None
     if dataset.items:
         catalogue, newest = dataset.item_index.item_ids, int(past.log.time.max())
-        has_rows = dataset.item_counts > 0
+        has_rows = past.item_counts > 0
         content = ItemContent.of(dataset.items, catalogue, has_rows, newest, text_model)
+    by_user = dataset.spec.data.leaves_one_out
     with threadpool_limits(1):  # more threads could round the sums in another way
-        return measure_items(past, with_neighbours, dataset.leaves_one_out, content, since)
+        return measure_items(past, with_neighbours, by_user, content, since)
 
 
 def _file_digest(path: Path) -> str:

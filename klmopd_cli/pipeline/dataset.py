@@ -15,6 +15,7 @@ from klmopd_cli.data.split import Role, Split, split_log
 from klmopd_cli.errors import InputError
 from klmopd_cli.evaluation.eval_set import EvalSet
 from klmopd_cli.evaluation.scoring import Scorer
+from klmopd_cli.features.availability import launch_times
 from klmopd_cli.features.histories import Histories
 from klmopd_cli.features.item_index import ItemIndex
 from klmopd_cli.ingest.item_content import read_items
@@ -33,13 +34,12 @@ class Dataset:
         self.name, self.final = experiment_name(spec, final), final
         self.split = split_log(log, spec, final)
         self.cuts = self.split.cuts
-        self.leaves_one_out = self.split.leaves_one_out
         self.items: ItemTable | None = None
         self.item_facts: list[Fact] = []
         self.item_warnings: list[str] = []
         new_items = None
         if read := read_items(spec.data):
-            self.item_facts, self.item_warnings = item_facts(*read, log.item_ids)
+            self.item_facts, self.item_warnings = item_facts(*read, log)
             self.items, new_items = items_in_play(read[0], self.split, log.item_ids, final)
         self.item_index = ItemIndex.of(self.split, new_items)
         self.supplied, supplied_shape = None, None
@@ -58,6 +58,11 @@ class Dataset:
         _ = self.fingerprint, self.facts, self.past, self.past_role
         del self.split
 
+    @property
+    def notes(self) -> list[str]:
+        """Warnings about the item table, and about supplied IDs or embeddings."""
+        return self.item_warnings + (self.supplied.notes if self.supplied else [])
+
     @cached_property
     def past(self) -> Histories:
         return Histories(self.split.past, self.item_index)
@@ -67,10 +72,9 @@ class Dataset:
         return self.split.role[self.split.is_training]
 
     @cached_property
-    def item_counts(self) -> np.ndarray:
-        """`[item]`: its training rows."""
-        size = len(self.item_index)
-        return np.bincount(self.past.item, minlength=size)[:size]
+    def available_from(self) -> np.ndarray:
+        """`[item]`: the time from which it may be listed."""
+        return launch_times(self.items, self.item_index.item_ids, self.past.item_counts > 0)
 
     @cached_property
     def eval_set(self) -> EvalSet | None:
@@ -119,7 +123,7 @@ class Dataset:
         seen = [self.split.past.digest(), flatten(self.item_index, "vocabulary")]
         if self.items:
             seen.append(flatten(self.items, "items"))
-        if self.leaves_one_out:  # the same rows are counted in another way
+        if self.spec.data.leaves_one_out:  # the same rows are counted in another way
             seen.append(LEAVE_ONE_OUT)
         return digest_of(*seen)
 

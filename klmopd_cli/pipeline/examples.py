@@ -11,9 +11,9 @@ import pyarrow as pa
 from klmopd_cli.data.log import Log
 from klmopd_cli.data.randomness import random_stream
 from klmopd_cli.data.split import split_log
+from klmopd_cli.data.times import SECOND
 from klmopd_cli.errors import InputError
 from klmopd_cli.evaluation.eval_set import EvalSet
-from klmopd_cli.features.histories import SECOND
 from klmopd_cli.features.item_index import ItemIndex
 from klmopd_cli.pipeline.external.lists import OtherItems
 from klmopd_cli.results.folder import ExperimentFolder

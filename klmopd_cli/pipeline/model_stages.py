@@ -59,7 +59,7 @@ class ModelStages:
                 rows = budget.requests
             if tokenizer.ids:
                 return {"codes": table}, {"requests": rows}
-            counts = self.dataset.item_counts
+            counts = self.dataset.past.item_counts
             if not supplied:
                 table = with_content(table, counts, self._item_statistics.content)
             shape = tokenizer.levels, tokenizer.codebook_size

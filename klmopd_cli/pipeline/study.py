@@ -24,10 +24,10 @@ from klmopd_cli.results.schema import SHARED_STAGES
 from klmopd_cli.serving.exports import Destination, TrainingData, check_export
 from klmopd_cli.serving.model import load_model
 from klmopd_cli.spec.experiment import Spec, experiment_name
-from klmopd_cli.spec.systems import ARMS, JOINT_SFT, reference_systems
+from klmopd_cli.spec.systems import JOINT_SFT, reference_systems
 from klmopd_cli.store.files import restore
 from klmopd_cli.store.stage_store import Store, Stored
-from klmopd_cli.training.custom_arm import load_custom_arm
+from klmopd_cli.training.custom_arm import load_arms
 
 logger = logging.getLogger(__name__)
 
@@ -61,11 +61,7 @@ def run_study(spec: Spec, request: Request, progress: Progress) -> pd.DataFrame:
     out = request.out
     check_available(out / experiment_name(spec, request.final))
     device = choose_rank_device(request.device)
-    loaded = {arm: load_custom_arm(arm) for arm in request.arms if arm not in (*ARMS, JOINT_SFT)}
-    arms = [loaded[arm].name if arm in loaded else arm for arm in request.arms]
-    if len(set(arms)) < len(arms):
-        raise InputError("two of your own arms have the same file name and function; rename one")
-    custom_arms = {each.name: each for each in loaded.values()}
+    arms, custom_arms = load_arms(request.arms)
     versions = {name: each.version for name, each in custom_arms.items()}
     keep_freed_memory()
     distributed.join(device)
@@ -134,8 +130,7 @@ def describe_dataset(dataset: Dataset, left_out: dict[str, int]) -> None:
         f"{dataset.name}: {facts['rows']:,} rows of {facts['label']}, {facts['users']:,} users, "
         f"{facts['catalogue']:,} items in the catalogue{reasons}"
     )
-    notes = dataset.item_warnings + (dataset.supplied.notes if dataset.supplied else [])
-    for warning in [*log_warnings(dataset.split, left_out, dataset.spec), *notes]:
+    for warning in [*log_warnings(dataset.split, left_out, dataset.spec), *dataset.notes]:
         logger.warning(warning)
     dataset.release_log()
 

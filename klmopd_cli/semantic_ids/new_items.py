@@ -45,7 +45,7 @@ def extended_codes(
     old, size, dimension = len(known.codes), len(past.item_index), known.centroids.shape[2]
     if size == old:
         return known.codes
-    rows = np.bincount(past.item, minlength=size)[:size]
+    rows = past.item_counts
     behaviour = known.decode(known.codes)
     if ends_in_content:
         behaviour = behaviour[:, : -content.vectors.shape[1]]

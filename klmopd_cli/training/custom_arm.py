@@ -6,7 +6,7 @@ import sys
 import threading
 import traceback
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 from types import ModuleType
@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from klmopd_cli.errors import InputError, RunError
-from klmopd_cli.spec.systems import TEACHER_PREFIX
+from klmopd_cli.spec.systems import ARMS, JOINT_SFT, TEACHER_PREFIX
 from klmopd_cli.training.arms import Arm, Rollouts
 
 
@@ -42,6 +42,15 @@ class CustomArm:
 
     def __reduce__(self) -> tuple[type, tuple[str, bytes]]:
         return CustomArm, (self._argument, self._source)
+
+
+def load_arms(arguments: Sequence[str]) -> tuple[list[str], dict[str, CustomArm]]:
+    """The names of these values of `--arm`, and the researcher's own arms among them by name."""
+    own = {each: load_custom_arm(each) for each in arguments if each not in (*ARMS, JOINT_SFT)}
+    names = [own[each].name if each in own else each for each in arguments]
+    if len(set(names)) < len(names):
+        raise InputError("two of your own arms have the same file name and function; rename one")
+    return names, {each.name: each for each in own.values()}
 
 
 def load_custom_arm(argument: str) -> CustomArm:

@@ -127,3 +127,47 @@ def test_init_knows_attributes_and_tables_without_a_header(shop):
     Path("films.dat").write_text("".join(f"{i}::Film {i} (1995)::Drama|{i[:2]}\n" for i in IDS))
     columns = {"id": "column1", "text": ["column2"], "categories": ["column3"]}
     assert proposed("films.dat") == (columns | {"header": ["column1", "column2", "column3"]}, "")
+
+
+def test_check_counts_the_items_with_rows_before_their_launch(shop):
+    fact = "items with rows before their available_from time"
+    write_products([*IDS[:4], "new"], day=["2030-01-01"] * 2 + ["2020-01-01", "", "2030-01-01"])
+    assert klmopd(f"{WITH_TITLES} --set data.items.available_from=day").facts[fact] == "2"
+    assert fact not in klmopd("check shop.yaml --set data.items.numbers=price").facts
+
+
+def test_tune_warns_of_the_item_table_as_train_does(shop):
+    write_products(IDS[:3])
+    command = WITH_TITLES.replace("check", "tune --trials 1 --arm joint-sft")
+    assert "no content: 27 of 30" in klmopd(command).err
+
+
+@pytest.fixture
+def sequences(shop):
+    lines = [" ".join([user, *own["item"]]) for user, own in shop_rows().groupby("user")]
+    Path("Toys.txt").write_text("\n".join(lines))
+    attributes = {item: [number % 3, 4, 5] for number, item in enumerate(IDS)}
+    Path("Toys_item2attributes.json").write_text(json.dumps(attributes))
+
+
+def test_init_does_not_take_attributes_for_sequences(sequences):
+    assert "seems to describe items" in klmopd("init Toys_item2attributes.json", code=2).err
+    klmopd("init Toys_item2attributes.json --set data.preset=sequences")
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "init Toys.txt --items Toys.txt",
+        "check toys.yaml --set data.items.path=Toys.txt",
+        "check toys.yaml --set data.items.text=title",
+    ],
+)
+def test_sequences_are_no_item_table(sequences, command):
+    Path("toys.yaml").write_text("data: {preset: sequences, path: Toys.txt}")
+    assert "Toys.txt holds sequences" in klmopd(command, code=2).err
+
+
+def test_init_adds_attributes_to_sequences_too_large_to_read_whole(sequences, monkeypatch):
+    monkeypatch.setattr("klmopd_cli.ingest.init.proposal.TRIAL_BYTES", 0)
+    assert proposed("Toys_item2attributes.json", "Toys.txt")[0] == {}

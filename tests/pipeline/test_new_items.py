@@ -1,5 +1,6 @@
 """Items of the table that have no rows: their IDs, their lists, and when they may be listed."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -7,6 +8,7 @@ import pytest
 import yaml
 
 from klmopd_cli import load_model
+from klmopd_cli.models.factory import ModelFactory
 from tests.cli.driving import DAY, SPEC, START, klmopd, shop_rows, table, write_shop
 
 TRAIN = "train shop.yaml --arm joint-sft"
@@ -52,6 +54,17 @@ def test_an_item_is_listed_only_from_its_launch_on(shop):
     expected = (times >= launch).mean()
     assert 0 < expected < 1
     assert cold_recall(klmopd(TRAIN).rows)["joint-sft"] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("exclude_seen", [False, True])
+def test_padded_batches_keep_to_the_launch_too(shop, monkeypatch, exclude_seen):
+    rows, times = with_new_targets()
+    launch = int(times.sort_values().iloc[len(times) // 2])
+    write_products(rows, launch, evaluation=WIDE | {"exclude_seen": exclude_seen})
+    plain = ModelFactory.batcher
+    monkeypatch.setattr(ModelFactory, "batcher", lambda *its: replace(plain(*its), padded=True))
+    found = cold_recall(klmopd("train shop.yaml").rows)
+    assert found[["kl-mopd", "joint-sft"]].tolist() == pytest.approx([(times >= launch).mean()] * 2)
 
 
 def test_without_a_table_no_item_that_lacks_rows_is_found(shop):

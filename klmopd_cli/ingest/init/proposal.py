@@ -1,5 +1,6 @@
 """The commented spec that `klmopd init` proposes for a log."""
 
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,7 @@ from klmopd_cli.text import printable
 
 TRIAL_BYTES = 32 << 20  # a log up to this size is read whole, to try the proposal on it
 MAX_CANDIDATES = 12
+ITEM_FILE = r"item2|attributes"  # in a file's name
 GUESTS = {"0", "-1", "guest", "anonymous", "unknown", "-"}
 GUEST_FACTOR = 3  # such an ID is a placeholder if it has this many times any other's rows
 
@@ -59,7 +61,7 @@ def propose_spec(
             rows = read_log(spec.data, spec.objectives)[0]
             split_log(rows, spec)
             if content := read_items(spec.data):
-                remarks += item_facts(*content, rows.item_ids)[1]
+                remarks += item_facts(*content, rows)[1]
     except InputError as error:
         remarks.insert(0, f"TO SETTLE FIRST: {error}")
     for remark in remarks:
@@ -98,6 +100,11 @@ def _guess(path: Path, files: dict[str, Path], given: dict[str, Any]) -> tuple[d
     except InputError:  # as for every file without times
         if "columns" in data or not holds_sequences(files, source.encoding):
             raise
+    if re.search(ITEM_FILE, path.name.lower()):  # only its name tells it from `{user: [items]}`
+        raise InputError(
+            f"{path} seems to describe items, so give the log first: `klmopd init LOG --items "
+            f"FILE`. If it does hold each user's items, add --set data.preset={SEQUENCES}"
+        )
     remark = "the file has no times, so each user's items are taken to be in order, oldest first"
     return _with_preset(path, SEQUENCES, {}), [remark]
 

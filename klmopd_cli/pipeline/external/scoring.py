@@ -13,7 +13,6 @@ from klmopd_cli.data.times import time_text
 from klmopd_cli.engine import threads
 from klmopd_cli.engine.devices import choose_device
 from klmopd_cli.errors import InputError
-from klmopd_cli.features.availability import launch_times
 from klmopd_cli.features.histories import Histories
 from klmopd_cli.ingest.files import find_files
 from klmopd_cli.pipeline.dataset import Dataset
@@ -64,7 +63,7 @@ def score_external(
     store = Store(out, progress)
     dataset, reading = load_dataset(spec, store, final=False)
     scored, evaluation = dataset.scored, dataset.spec.evaluation
-    launches = launch_times(dataset.items, dataset.item_index.item_ids, dataset.item_counts > 0)
+    launches = dataset.available_from
     with progress.stage(f"scoring {name}"):
         entries = _model_entries(model, path, dataset) if model else read_lists(path, scored)
         external = as_lists(

@@ -14,10 +14,9 @@ import pyarrow.parquet as pq
 
 from klmopd_cli.data.items import ALWAYS
 from klmopd_cli.data.log import Log, user_blocks
+from klmopd_cli.data.times import SECOND
 from klmopd_cli.errors import InputError
 from klmopd_cli.evaluation.eval_set import EvalSet
-from klmopd_cli.features.availability import launch_times
-from klmopd_cli.features.histories import SECOND
 from klmopd_cli.ingest.log_reader import read_log
 from klmopd_cli.pipeline.dataset import Dataset
 from klmopd_cli.spec.experiment import Spec
@@ -93,7 +92,7 @@ def _requests(scored: EvalSet, spec: Spec) -> pa.Table:
 def _catalogue(dataset: Dataset) -> pa.Table:
     columns = {"item": dataset.item_index.item_ids}
     if dataset.items:
-        time = launch_times(dataset.items, columns["item"], dataset.item_counts > 0)
+        time = dataset.available_from
         columns["available_from"] = pa.array(time, TIME, mask=time == ALWAYS)
     return pa.table(columns)
 

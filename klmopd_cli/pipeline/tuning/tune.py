@@ -19,12 +19,12 @@ from klmopd_cli.progress import Progress
 from klmopd_cli.results.trials import TRIALS_TABLE, TUNING_SUFFIX, TuningFolder
 from klmopd_cli.spec.experiment import MAX_NAME_BYTES, Spec
 from klmopd_cli.spec.sizing import Sizes
-from klmopd_cli.spec.systems import ARMS, JOINT_SFT, system_order
+from klmopd_cli.spec.systems import JOINT_SFT, system_order
 from klmopd_cli.spec.tuning import SHARED
 from klmopd_cli.store.files import digest_of, restore
 from klmopd_cli.store.locks import locked
 from klmopd_cli.store.stage_store import Store
-from klmopd_cli.training.custom_arm import load_custom_arm
+from klmopd_cli.training.custom_arm import load_arms
 
 logger = logging.getLogger(__name__)
 
@@ -39,11 +39,7 @@ def tune_spec(
     if distributed.local_world_size() > 1:
         raise InputError("`klmopd tune` runs as one process; start it without torchrun")
     device = choose_device(device_name)
-    loaded = [load_custom_arm(arm) for arm in arms if arm not in ARMS]
-    custom_arms = {each.name: each for each in loaded}
-    if len(custom_arms) < len(loaded):
-        raise InputError("two of your own arms have the same file name and function; rename one")
-    systems = [*(arm for arm in arms if arm in ARMS), *custom_arms, JOINT_SFT]
+    systems, custom_arms = load_arms([*arms, JOINT_SFT])
     shared, students = Space(spec, SHARED), [Space(spec, each) for each in systems]
     students.sort(key=lambda space: system_order(space.system))
     store = Store(out, progress)
@@ -66,6 +62,8 @@ def tune_spec(
         )
         for warning in log_warnings(dataset.split, reading.facts["left_out"], dataset.spec):
             logger.warning(warning.replace("test window", "validation window"))
+        for note in dataset.notes:
+            logger.warning(note)
         dataset.release_log()
 
         def stages_of(settings: Spec) -> Stages:
