@@ -21,7 +21,7 @@ from klmopd_cli.spec.sizing import fine_tuning_rate
 from klmopd_cli.spec.training import Budget
 from klmopd_cli.training.arms import weight_average
 from klmopd_cli.training.context import TrainContext
-from klmopd_cli.training.supervised import fine_tune
+from klmopd_cli.training.supervised import emphasis, fine_tune
 
 RECENT_SHARE = 0.1  # of the log is trained on at least, so that one odd day cannot take over
 PASSES = 1.0  # rows drawn for each new row, so that many small refreshes train as one large one
@@ -86,7 +86,7 @@ def refresh_weights(
 
 
 def _losses(choices: list[Weights], context: TrainContext, rows: np.ndarray) -> list[float]:
-    """Minus the log-probability of these rows' items, weighted as the joint score is."""
+    """The loss that training lowers, on these rows, weighted as the joint score is."""
     factory, weight = context.factory, np.zeros(len(rows))
     for importance, own in zip(context.importance, context.past.log.weight[rows].T, strict=True):
         if own.any():
@@ -96,7 +96,7 @@ def _losses(choices: list[Weights], context: TrainContext, rows: np.ndarray) -> 
     @torch.no_grad()
     def loss_of(some: np.ndarray) -> np.ndarray:
         batch = batcher.for_targets(rows[some], None)
-        share = weight[some] * batch.reachable.numpy()
+        share = weight[some] * emphasis(batch).numpy()
         batch = to_device(batch, context.device)
         log_probs = torch.stack([model.target_log_probs(prior, batch) for model in models])
         return -log_probs.cpu().numpy() @ share

@@ -70,7 +70,7 @@ def fine_tune(
     return _fit(model, context, step_rows, stopping, budget, "tune", checkpointer)
 
 
-def _emphasis(batch: Batch) -> Tensor:
+def emphasis(batch: Batch) -> Tensor:
     """`[target]`: 0 if the model cannot list it, and less than 1 if only the generator can."""
     if batch.targets is None or batch.candidates is None:
         return batch.reachable
@@ -86,7 +86,7 @@ def _early_stopping(
     for some in pieces(np.arange(len(held_out.rows)), context.micro_batch_size):
         batch = context.batcher.for_targets(held_out.rows[some], mask_seed=None)
         weight = torch.from_numpy(held_out.weight[some] / held_out.weight.sum()).float()
-        parts.append(to_device(Examples(batch, weight * _emphasis(batch)), context.device))
+        parts.append(to_device(Examples(batch, weight * emphasis(batch)), context.device))
 
     def loss_of(examples: Examples) -> Tensor:
         return -(model.target_log_probs(context.factory.prior, examples.batch) @ examples.weight)
@@ -120,7 +120,7 @@ def _fit(
         share = torch.from_numpy(weight / weight.sum()).float()
         batches = [batcher.for_targets(rows[part.span], mask_seed) for part in parts]
         return tuple(
-            Examples(batch, share[part.span] * part.weight * _emphasis(batch))
+            Examples(batch, share[part.span] * part.weight * emphasis(batch))
             for batch, part in zip(batcher.pad(batches), parts, strict=True)
         )
 
