@@ -38,7 +38,6 @@ CHANGES = {
     "data.min_item_count=12": SPLITTING,
     "data.split=[60,20,20]": SPLITTING,
     "data.min_user_count=14": SPLITTING,
-    "data.k_core=12": SPLITTING,
     "data.items={'numbers':['price']}": SPLITTING,
     "objectives.click.events=[view,cart]": READING,
     "objectives.click.weight=price": READING,
@@ -103,6 +102,7 @@ REFUSED = [
     "data.preset=absent",
     "data.simulate.users=50",
     "tokenizer.text_model=x",
+    "data.k_core=13",  # this shop has no such core
 ]
 SUPPLIED = {"tokenizer.ids", "tokenizer.embeddings"}
 
