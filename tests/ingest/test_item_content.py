@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from klmopd_cli.data.items import ALWAYS
@@ -16,7 +16,6 @@ from klmopd_cli.errors import InputError
 from klmopd_cli.ingest.item_content import read_items
 from klmopd_cli.spec.data import DataSpec
 from tests.ingest.log_files import COLUMNS, HEADER
-from tests.tiny import quick
 
 KEYS = {"text": ["title"], "categories": ["tags"], "numbers": ["price"], "available_from": "day"}
 DAY = 86_400_000_000
@@ -201,7 +200,7 @@ ROW = st.tuples(
 )
 
 
-@quick
+@settings(derandomize=True, max_examples=25, deadline=None, database=None)
 @given(
     st.lists(ROW, max_size=20).flatmap(lambda r: st.permutations([*r, ("u", "a", 3, "v", "w", 0)]))
 )
