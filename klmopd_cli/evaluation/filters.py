@@ -42,8 +42,11 @@ class Filters:
         content, size = factory.statistics.content, len(factory.item_index)
         self._launch, self._launch_below = content.available_from, None
         if content.has_launch_times:
-            launch = np.where(self._allowed[:size], self._launch, np.iinfo(np.int64).max)
-            earliest = factory.prior.trie.totals(launch, np.minimum)
+            if only is None:
+                earliest = factory.earliest_launch
+            else:
+                launch = np.where(self._allowed[:size], self._launch, np.iinfo(np.int64).max)
+                earliest = factory.prior.trie.totals(launch, np.minimum)
             self._launch_below = torch.from_numpy(earliest).to(factory.device)
         _ = histories.user_item  # now, or each thread that builds batches would compute it
 

@@ -43,6 +43,11 @@ class ModelFactory:
         trie = Trie(self.codes, self.codebook_size, max(self._temporary_ids, 1))
         return TriePrior(trie, self.statistics).to(self.device)
 
+    @cached_property
+    def earliest_launch(self) -> np.ndarray:
+        """`[node]`: the first `available_from` among the items below it."""
+        return self.prior.trie.totals(self.statistics.content.available_from, np.minimum)
+
     @property
     def _temporary_ids(self) -> int:
         return min(self.spec.max_copies or 0, self.codebook_size ** (self.codes.shape[1] - 1))

@@ -5,15 +5,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from klmopd_cli.data.ragged import pieces
 from klmopd_cli.data.randomness import hash_to_unit
 from klmopd_cli.data.split import Role
-from klmopd_cli.engine import threads
 from klmopd_cli.engine.checkpoints import Checkpointer
-from klmopd_cli.engine.transfer import to_device
 from klmopd_cli.features.histories import Histories
 from klmopd_cli.features.item_statistics import capped
 from klmopd_cli.spec.resolved import ResolvedSpec
@@ -21,7 +17,8 @@ from klmopd_cli.spec.sizing import fine_tuning_rate
 from klmopd_cli.spec.training import Budget
 from klmopd_cli.training.arms import weight_average
 from klmopd_cli.training.context import TrainContext
-from klmopd_cli.training.supervised import emphasis, fine_tune
+from klmopd_cli.training.held_out import WeightedRows
+from klmopd_cli.training.supervised import fine_tune, held_out_examples, loss_on
 
 RECENT_SHARE = 0.1  # of the log is trained on at least, so that one odd day cannot take over
 PASSES = 1.0  # rows drawn for each new row, so that many small refreshes train as one large one
@@ -87,19 +84,9 @@ def refresh_weights(
 
 def _losses(choices: list[Weights], context: TrainContext, rows: np.ndarray) -> list[float]:
     """The loss that training lowers, on these rows, weighted as the joint score is."""
-    factory, weight = context.factory, np.zeros(len(rows))
+    weight = np.zeros(len(rows))
     for importance, own in zip(context.importance, context.past.log.weight[rows].T, strict=True):
         if own.any():
             weight += importance * capped(own) / capped(own).sum()
-    models, prior, batcher = list(map(factory.model, choices)), factory.prior, context.batcher
-
-    @torch.no_grad()
-    def loss_of(some: np.ndarray) -> np.ndarray:
-        batch = batcher.for_targets(rows[some], None)
-        share = weight[some] * emphasis(batch).numpy()
-        batch = to_device(batch, context.device)
-        log_probs = torch.stack([model.target_log_probs(prior, batch) for model in models])
-        return -log_probs.cpu().numpy() @ share
-
-    parts = pieces(np.arange(len(rows)), context.micro_batch_size)
-    return np.sum(list(threads.side_by_side(loss_of, parts)), axis=0).tolist()
+    parts = held_out_examples(context, WeightedRows(rows, weight))
+    return [loss_on(context.factory.model(weights), context, parts) for weights in choices]

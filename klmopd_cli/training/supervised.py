@@ -70,11 +70,32 @@ def fine_tune(
     return _fit(model, context, step_rows, stopping, budget, "tune", checkpointer)
 
 
-def emphasis(batch: Batch) -> Tensor:
+def _emphasis(batch: Batch) -> Tensor:
     """`[target]`: 0 if the model cannot list it, and less than 1 if only the generator can."""
     if batch.targets is None or batch.candidates is None:
         return batch.reachable
     return torch.where(batch.targets.candidate >= 0, 1.0, TAIL_WEIGHT * batch.reachable)
+
+
+def held_out_examples(context: TrainContext, held_out: WeightedRows) -> list[Examples]:
+    """As micro-batches on the device, with no item masked."""
+    parts = []
+    for some in pieces(np.arange(len(held_out.rows)), context.micro_batch_size):
+        batch = context.batcher.for_targets(held_out.rows[some], mask_seed=None)
+        weight = torch.from_numpy(held_out.weight[some]).float()
+        parts.append(to_device(Examples(batch, weight * _emphasis(batch)), context.device))
+    return parts
+
+
+@torch.no_grad()
+def loss_on(model: Recommender, context: TrainContext, parts: list[Examples]) -> float:
+    """The loss that training lowers."""
+    prior, in_parts = context.factory.prior, threads.side_by_side if context.side_by_side else map
+
+    def loss_of(examples: Examples) -> Tensor:
+        return -(model.target_log_probs(prior, examples.batch) @ examples.weight)
+
+    return float(sum(in_parts(loss_of, parts)))
 
 
 def _early_stopping(
@@ -82,20 +103,11 @@ def _early_stopping(
 ) -> EarlyStopping | None:
     if not len(held_out.rows):
         return None
-    parts = []
-    for some in pieces(np.arange(len(held_out.rows)), context.micro_batch_size):
-        batch = context.batcher.for_targets(held_out.rows[some], mask_seed=None)
-        weight = torch.from_numpy(held_out.weight[some] / held_out.weight.sum()).float()
-        parts.append(to_device(Examples(batch, weight * emphasis(batch)), context.device))
+    shares = held_out.weight / held_out.weight.sum()
+    parts = held_out_examples(context, WeightedRows(held_out.rows, shares))
 
-    def loss_of(examples: Examples) -> Tensor:
-        return -(model.target_log_probs(context.factory.prior, examples.batch) @ examples.weight)
-
-    @torch.no_grad()
     def held_out_loss() -> float:
-        model.eval()
-        in_parts = threads.side_by_side if context.side_by_side else map
-        loss = float(sum(in_parts(loss_of, parts)))
+        loss = loss_on(model.eval(), context, parts)
         model.train()
         return loss
 
@@ -120,7 +132,7 @@ def _fit(
         share = torch.from_numpy(weight / weight.sum()).float()
         batches = [batcher.for_targets(rows[part.span], mask_seed) for part in parts]
         return tuple(
-            Examples(batch, share[part.span] * part.weight * emphasis(batch))
+            Examples(batch, share[part.span] * part.weight * _emphasis(batch))
             for batch, part in zip(batcher.pad(batches), parts, strict=True)
         )
 
