@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from klmopd_cli.pipeline.experiment import run_experiment
     from klmopd_cli.serving.model import load_model
 
-__version__ = "0.2.1"
+__version__ = "0.3.0"
 __all__ = ["Calibrator", "calibrate_weights", "kl_mopd_loss", "load_model", "run_experiment"]
 _HOMES = {"load_model": "serving.model", "run_experiment": "pipeline.experiment"}
 
