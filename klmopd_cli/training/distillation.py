@@ -7,7 +7,7 @@ else passes between them, so an arm ends the same in any company.
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -26,6 +26,8 @@ from klmopd_cli.training.further_arms.baskets import Baskets
 from klmopd_cli.training.further_arms.expected_weight import fit_expected_weight
 from klmopd_cli.training.further_arms.guidance import pointer_guide
 from klmopd_cli.training.rollouts import encode_for_rollouts, sample_ids
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -104,31 +106,45 @@ class Distillation:
             # Without dropout: the rollouts must come from the student that will be served.
             optimiser = adam(model.eval(), settings.budget.learning_rate)
             learners.append(Learner(model, optimiser, self._budget.steps, checkpointer, logged))
+        context = self._context
+        if context.side_by_side and len(self._chunks(self.batch_of.parts)) == 1:
+            # The frozen models wait for no update, so a spare core encodes for them ahead.
+            return optimise(learners, self._encoded_batch_of, self._gradients)
         return optimise(
             learners,
             self.batch_of,
             self.gradients_of,
-            side_by_side=self._context.side_by_side,
+            side_by_side=context.side_by_side,
             capture=not self._arm.is_custom,
         )
 
     def gradients_of(self, step: tuple[RolloutBatch, ...]) -> tuple[Gradient, ...]:
-        """For each student. The micro-batches are taken in chunks that fit in memory."""
-        size = self._context.max_queries // self._context.micro_batch_size
-        chunks = [step[start : start + size] for start in range(0, len(step), size)]
-        totals: Sequence[Tensor | None] = [None] * len(self._students)
+        """For each student."""
+        chunks, totals = self._chunks(step), None
         if len(chunks) > 1:
             # A step's statistics are needed before any gradient, so its IDs are sampled twice.
             totals = [self._statistics_ahead(student, chunks) for student in self._students]
 
-        def of_chunk(chunk: tuple[RolloutBatch, ...]) -> tuple[Gradient, ...]:
-            encodings = list(threads.side_by_side(self._encode_frozen, chunk))
-            pairs = list(zip(self._students, totals, strict=True))
-            return tuple(threads.side_by_side(lambda pair: self._gradient(*pair, encodings), pairs))
+        def of_chunk(chunk: Sequence[RolloutBatch]) -> tuple[Gradient, ...]:
+            return self._gradients(list(threads.side_by_side(self._encode_frozen, chunk)), totals)
 
         return reduce(
             lambda a, b: tuple(map(summed, zip(a, b, strict=True))), map(of_chunk, chunks)
         )
+
+    def _chunks(self, micro_batches: Sequence[T]) -> list[Sequence[T]]:
+        """As many in each as fit in memory."""
+        size = self._context.max_queries // self._context.micro_batch_size
+        return [micro_batches[at : at + size] for at in range(0, len(micro_batches), size)]
+
+    def _encoded_batch_of(self, step: int) -> list[_Encodings]:
+        return [self._encode_frozen(inputs) for inputs in self.batch_of(step)]
+
+    def _gradients(
+        self, encodings: list[_Encodings], totals: Sequence[Tensor | None] | None = None
+    ) -> tuple[Gradient, ...]:
+        pairs = list(zip(self._students, totals or [None] * len(self._students), strict=True))
+        return tuple(threads.side_by_side(lambda pair: self._gradient(*pair, encodings), pairs))
 
     @torch.no_grad()
     def _encode_frozen(self, inputs: RolloutBatch) -> _Encodings:

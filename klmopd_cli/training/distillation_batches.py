@@ -45,7 +45,7 @@ class DistillationBatches:
         epochs = budget.requests // len(context.middle_requests)
         self.draws = max(min(epochs // MIN_EPOCHS, budget.batch_size // MIN_HISTORIES), 1)
         self._sampler = context.sampler(np.repeat(context.middle_requests, self.draws), "distill")
-        self._parts = context.micro_batches(budget.batch_size, rollouts)
+        self.parts = context.micro_batches(budget.batch_size, rollouts)
 
     def __call__(self, step: int) -> tuple[RolloutBatch, ...]:
         context, teaching = self._context, self._teaching
@@ -54,7 +54,7 @@ class DistillationBatches:
         shape = (self._size, self._rollouts, context.factory.dims.levels)
         noise = torch.from_numpy(stream.random(shape, dtype=np.float32))
         guide_noise = torch.from_numpy(stream.random(shape[:2], dtype=np.float32))
-        rows = [context.middle_requests[chosen[part.span]] for part in self._parts]
+        rows = [context.middle_requests[chosen[part.span]] for part in self.parts]
 
         def batches_of(batcher: Batcher) -> Sequence[Batch]:
             return batcher.pad([batcher.for_rollouts(r, mask_seed, self._rollouts) for r in rows])
@@ -72,5 +72,5 @@ class DistillationBatches:
                 if self._baskets
                 else None,
             )
-            for index, (span, weight) in enumerate(self._parts)
+            for index, (span, weight) in enumerate(self.parts)
         )
