@@ -84,10 +84,9 @@ class Retriever:
         # An item that nobody has had yet may be in the catalogue only because someone will.
         # So it is never filler, and only its content can suggest it.
         counted = np.flatnonzero(rates.any(axis=1))
-        items, at = np.arange(len(rates)), np.array(snapshot)
-        is_launching = statistics.is_launching(at, items)
-        rates[is_launching] = statistics.launch_rate[snapshot] * statistics.launch_odds(at)
-        self._has_rate = statistics.counted(at, items) | is_launching
+        is_launching, launch_rate = statistics.launches(snapshot)
+        self._has_rate = statistics.rates[snapshot].any(axis=1) | is_launching
+        rates[is_launching] = launch_rate
         # [item + 1, ...] the last row is an unknown item's
         self.is_launching = np.append(is_launching, False)
         self._trend = np.log(np.pad(rates, ((0, 1), (0, 0))) + RATE_FLOOR, dtype=np.float32)

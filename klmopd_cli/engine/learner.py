@@ -36,6 +36,11 @@ def differentiate(model: nn.Module, loss: Tensor, *logged: Tensor) -> Gradient:
     return Gradient(quantities, torch.cat([gradient.flatten() for gradient in gradients]))
 
 
+def steps_taken(curve: Curve) -> int:
+    """Fewer than the budget's, if the stage stopped early."""
+    return max(step for step, _, _ in curve)
+
+
 def summed(gradients: Iterable[Gradient]) -> Gradient:
     return reduce(lambda total, each: Gradient(*map(torch.add, total, each)), gradients)
 

@@ -67,6 +67,11 @@ class ItemStatistics:
         """1, or less if more items wait for their first row than can be launches."""
         return np.where(snapshot == len(self.cuts) - 1, self._share_launching, np.float32(1))
 
+    def launches(self, snapshot: int) -> tuple[np.ndarray, np.ndarray]:
+        """A mask of the items that are launching, and the rate that each of them gets."""
+        at, items = np.array(snapshot), np.arange(self.rates.shape[1])
+        return self.is_launching(at, items), self.launch_rate[at] * self.launch_odds(at)
+
     @cached_property
     def _share_launching(self) -> np.float32:
         waiting = int(np.count_nonzero(self.content.has_content & ~self.rates[-1].any(axis=1)))

@@ -16,16 +16,15 @@ class TriePrior(nn.Module):
 
     def __init__(self, trie: Trie, statistics: ItemStatistics) -> None:
         super().__init__()
-        rates, items = statistics.rates, np.arange(trie.items)
+        rates = statistics.rates
         self.trie = trie
         self.nodes = len(trie.leaf_item)
         features = np.zeros((len(rates), self.nodes, 1 + rates.shape[2]), dtype=np.float32)
         features[:, 0, 0] = 1
         for snapshot, table in enumerate(rates):
             pseudo = np.where(table.any(axis=1), PSEUDO_RATE, UNCOUNTED_RATE).astype(np.float32)
-            at = np.array(snapshot)
-            launch_rate = statistics.launch_rate[at] * statistics.launch_odds(at)
-            pseudo[statistics.is_launching(at, items)] += launch_rate
+            is_launching, launch_rate = statistics.launches(snapshot)
+            pseudo[is_launching] += launch_rate
             features[snapshot, 1:, 1:] = np.log(trie.totals(table + pseudo[:, None])[1:])
         self.register_buffer("features", torch.from_numpy(features).flatten(0, 1), persistent=False)
 

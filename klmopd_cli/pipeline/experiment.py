@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+NOT_SETTINGS = {"name", "seeds", "data.path", "data.items.path"}  # nobody tunes these
+
 StrPath = str | os.PathLike[str]
 
 
@@ -99,7 +101,7 @@ def run_experiment(
         raise InputError("--force goes with --export DIR")
     if export and len(chosen) * len(arms) != 1:
         raise InputError("--export writes one model; give one --arm and one --seed")
-    changes = {each.partition("=")[0].strip() for each in overrides} - {"name", "seeds"}
+    changes = {each.partition("=")[0].strip() for each in overrides} - NOT_SETTINGS
     if changes and arms and not final and loaded.evaluation.window == "test":
         logger.warning(
             f"{loaded.name} is scored on the test window, which is unfit for choosing settings. "

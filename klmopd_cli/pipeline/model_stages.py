@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from klmopd_cli.engine.checkpoints import Checkpointer
-from klmopd_cli.engine.learner import Curve
+from klmopd_cli.engine.learner import Curve, steps_taken
 from klmopd_cli.evaluation.lists import TopKOptions
 from klmopd_cli.evaluation.model_lists import lists_of_models
 from klmopd_cli.features.item_statistics import ItemStatistics
@@ -19,6 +19,7 @@ from klmopd_cli.pipeline.dataset import Dataset
 from klmopd_cli.semantic_ids.item_vectors import with_content
 from klmopd_cli.semantic_ids.quantiser import Quantiser
 from klmopd_cli.semantic_ids.two_tower import embed_items, rows_to_embed
+from klmopd_cli.spec.resolved import ResolvedSpec
 from klmopd_cli.spec.training import Budget
 from klmopd_cli.store.files import restore
 from klmopd_cli.store.stage_store import Output, Stage, Store, Stored, as_arrays, as_tensors
@@ -82,15 +83,9 @@ class ModelStages:
 
     @cached_property
     def context(self) -> TrainContext:
-        dataset, size = self.dataset, self.spec.tokenizer.codebook_size
-        statistics = self._item_statistics
-        codes, model = self.ids.arrays["codes"], self.spec.model
-        factory = ModelFactory(model, dataset.item_index, statistics, codes, size, self._device)
-        fitting = sizes.micro_batch(model, factory.dims, self._device)
-        queries = self.spec.compute.micro_batch or fitting
-        return TrainContext(
-            factory, dataset.past, dataset.past_role, self.importance, self.seed, queries
-        )
+        items = self._item_statistics, self.ids.arrays["codes"]
+        role = self.dataset.past_role
+        return train_context(self.spec, self.dataset, *items, role, self.seed, self._device)
 
     def pretrain(self) -> Stored:
         budget = self.spec.pretrain.budget
@@ -158,6 +153,21 @@ class ModelStages:
         return self._store.get(stage, compute)
 
 
+def train_context(
+    spec: ResolvedSpec,
+    dataset: Dataset,
+    statistics: ItemStatistics,
+    codes: np.ndarray,
+    role: np.ndarray,
+    seed: int,
+    device: torch.device,
+) -> TrainContext:
+    size = spec.tokenizer.codebook_size
+    factory = ModelFactory(spec.model, dataset.item_index, statistics, codes, size, device)
+    queries = spec.compute.micro_batch or sizes.micro_batch(spec.model, factory.dims, device)
+    return TrainContext(factory, dataset.past, role, dataset.importance, seed, queries)
+
+
 def trained(model: Recommender, curve: Curve, budget: Budget) -> Output:
-    steps = max(step for step, _, _ in curve)  # fewer than the budget's, if it stopped early
-    return as_arrays(model.state_dict()), {"curve": curve, "requests": steps * budget.batch_size}
+    requests = steps_taken(curve) * budget.batch_size
+    return as_arrays(model.state_dict()), {"curve": curve, "requests": requests}

@@ -10,6 +10,7 @@ from torch import Tensor
 from klmopd_cli.data.randomness import hash_to_unit
 from klmopd_cli.data.split import Role
 from klmopd_cli.engine.checkpoints import Checkpointer
+from klmopd_cli.engine.learner import steps_taken
 from klmopd_cli.features.histories import Histories
 from klmopd_cli.features.item_statistics import capped
 from klmopd_cli.spec.resolved import ResolvedSpec
@@ -73,12 +74,13 @@ def refresh_weights(
     if not mix.any():
         return start, Outcome()
     model = context.factory.training_model(start)
-    fine_tune(model, replace(context, importance=mix), mix / mix.sum(), budget, checkpointer)
+    tuning = replace(context, importance=mix)
+    curve = fine_tune(model, tuning, mix / mix.sum(), budget, checkpointer)
     ends = [start, {name: value.cpu() for name, value in model.state_dict().items()}]
     choices = [weight_average(ends, [1 - share, share]) for share in SHARES]
     losses = _losses(choices, context, held_out)
     best = int(np.nanargmin(losses))
-    outcome = Outcome(budget.steps, len(held_out), SHARES[best], losses[0], losses[best])
+    outcome = Outcome(steps_taken(curve), len(held_out), SHARES[best], losses[0], losses[best])
     return choices[best], outcome
 
 

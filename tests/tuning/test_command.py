@@ -169,6 +169,8 @@ def test_a_system_without_settings_is_refused(shop, arm):
 
 def test_a_sibling_on_the_test_window_is_pointed_to_tune_before_its_log_is_read(shop):
     command = "train shop.yaml --set data.path=absent.csv"
+    assert "klmopd tune" not in klmopd(command, code=2).err
+    command += " --set distill.steps=3"
     assert "klmopd tune" in klmopd(command, code=2).err
     for other in ("--final", "--set evaluation.window=validation"):
         assert "klmopd tune" not in klmopd(f"{command} {other}", code=2).err

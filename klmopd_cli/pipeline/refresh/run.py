@@ -18,10 +18,9 @@ from klmopd_cli.engine.devices import computing_on, keep_freed_memory
 from klmopd_cli.errors import InputError
 from klmopd_cli.features.item_statistics import ItemStatistics
 from klmopd_cli.ingest.log_reader import read_log
-from klmopd_cli.models import sizes
-from klmopd_cli.models.factory import ModelFactory
 from klmopd_cli.pipeline.data_stages import statistics_of
 from klmopd_cli.pipeline.dataset import Dataset
+from klmopd_cli.pipeline.model_stages import train_context
 from klmopd_cli.pipeline.recording.manifest import manifest_of
 from klmopd_cli.pipeline.refresh.dataset import check_spec, refresh_dataset
 from klmopd_cli.pipeline.study import describe_dataset, training_data
@@ -36,7 +35,6 @@ from klmopd_cli.spec.experiment import Spec
 from klmopd_cli.spec.systems import Kind, system
 from klmopd_cli.store.files import digest_of, flatten
 from klmopd_cli.store.stage_store import as_arrays
-from klmopd_cli.training.context import TrainContext
 from klmopd_cli.training.refresh import (
     MIN_NEW_ROWS,
     Outcome,
@@ -109,7 +107,7 @@ def run_refresh(
         statistics = statistics_of(dataset, bool(start.spec.model.suggestions), int(since))
     with threads.one_core_per_task(threads.cores()), computing_on(start.device):
         codes = _codes(start, dataset, statistics, spec)
-        context = _context(start, dataset, statistics, codes, role, seed)
+        context = train_context(dataset.spec, dataset, statistics, codes, role, seed, start.device)
         budget = refresh_budget(dataset.spec, new_rows)
         with progress.stage("fine-tuning") as show:
             shown = Shown("fine-tuning", show)
@@ -151,21 +149,6 @@ def _codes(start: Model, dataset: Dataset, statistics: ItemStatistics, spec: Spe
         centroids = stand_in_centroids(tokenizer.levels, tokenizer.codebook_size)
     known = Quantiser(centroids, start.arrays["codes"])
     return extended_codes(known, dataset.past, statistics.content, ends_in_content, spec.tokenizer)
-
-
-def _context(
-    start: Model,
-    dataset: Dataset,
-    statistics: ItemStatistics,
-    codes: np.ndarray,
-    role: np.ndarray,
-    seed: int,
-) -> TrainContext:
-    spec, device = dataset.spec, start.device
-    size = spec.tokenizer.codebook_size
-    factory = ModelFactory(spec.model, dataset.item_index, statistics, codes, size, device)
-    queries = spec.compute.micro_batch or sizes.micro_batch(spec.model, factory.dims, device)
-    return TrainContext(factory, dataset.past, role, dataset.importance, seed, queries)
 
 
 def _origin(start: Model, trained: TrainingData) -> dict[str, Any]:
