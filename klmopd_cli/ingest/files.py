@@ -94,6 +94,12 @@ def open_text(path: Path, encoding: str, errors: str = "strict") -> io.TextIOWra
     return io.TextIOWrapper(open_bytes(path), codec, errors, newline="")
 
 
+def head_of(path: Path, encoding: str) -> str:
+    """The start of a file's text, from which its form is told."""
+    with open_text(path, find_encoding(path, encoding, HEAD_BYTES), "replace") as text:
+        return text.read(HEAD_BYTES)
+
+
 @contextmanager
 def explained(place: str) -> Iterator[None]:
     """Turns the libraries' complaints about a file into one message."""

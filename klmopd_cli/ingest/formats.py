@@ -12,7 +12,12 @@ from python_calamine import CalamineError, CalamineWorkbook
 
 from klmopd_cli.errors import InputError
 from klmopd_cli.ingest.delimited import open_delimited
-from klmopd_cli.ingest.files import HEAD_BYTES, explained, find_encoding, open_bytes, open_text
+from klmopd_cli.ingest.files import (
+    HEAD_BYTES,
+    explained,
+    head_of,
+    open_bytes,
+)
 from klmopd_cli.ingest.records import open_json, open_parquet
 from klmopd_cli.ingest.tables import HEAD_ROWS, Batch, Table, choices, header_of, named_header
 from klmopd_cli.spec.data import Source
@@ -32,8 +37,7 @@ def open_table(path: Path, place: str, source: Source) -> Table:
             return open_parquet(path, place, source)
         if magic in WORKBOOKS:
             return _open_workbook(path, place, source)
-        with open_text(path, find_encoding(path, source.encoding, HEAD_BYTES), "replace") as text:
-            head = text.read(HEAD_BYTES)
+        head = head_of(path, source.encoding)
         if "\0" in head[:20]:
             raise UnicodeError
         if not re.search(r'[^\s,;|"]', head):

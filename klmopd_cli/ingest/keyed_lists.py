@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from klmopd_cli.errors import InputError
-from klmopd_cli.ingest.files import HEAD_BYTES, explained, find_encoding, open_text
+from klmopd_cli.ingest.files import explained, find_encoding, head_of, open_text
 from klmopd_cli.ingest.formats import PARQUET, WORKBOOKS, magic_of
 from klmopd_cli.ingest.records import BATCH_ROWS
 from klmopd_cli.ingest.tables import Batch, Table
@@ -31,8 +31,7 @@ def open_keyed_lists(
     with explained(place):
         if magic_of(path) in (PARQUET, *WORKBOOKS):
             return None
-        with open_text(path, find_encoding(path, encoding, HEAD_BYTES), "replace") as text:
-            head = text.read(HEAD_BYTES)
+        head = head_of(path, encoding)
     if not re.match(OPENING, head) or re.search(JSON_LINES, head):
         return None
 

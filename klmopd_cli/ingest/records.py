@@ -37,10 +37,7 @@ def _flat_table(place: str, leaves: list[Keys], records: Records, source: Source
         for rows, batch in records([leaves[index] for index in indices]):
             tops = {top: batch.column(top) for top, *_ in paths}
             if nested in tops:
-                # A record with no elements stays as one row without an item, to be counted.
-                sizes = pc.list_value_length(tops[nested]).fill_null(0).to_numpy()
-                parent = np.repeat(np.arange(len(rows)), np.maximum(sizes, 1))
-                element = pa.array(np.cumsum(sizes[parent] > 0) - 1, mask=sizes[parent] == 0)
+                parent, element = unnested(tops[nested])
                 rows = rows[parent]
                 for name, top in tops.items():
                     tops[name] = top.flatten().take(element) if name == nested else top.take(parent)
@@ -48,6 +45,16 @@ def _flat_table(place: str, leaves: list[Keys], records: Records, source: Source
 
     names = [keys[-1] if EACH in keys else ".".join(keys) for keys in leaves]
     return Table(place, names, read, lists=tuple(name for name in lists if name != nested))
+
+
+def unnested(lists: pa.Array) -> tuple[np.ndarray, pa.Array]:
+    """For a row of each element: its list, and its place in `lists.flatten()`.
+
+    An empty list stays as one row with no element, so that it is counted.
+    """
+    sizes = pc.list_value_length(lists).fill_null(0).to_numpy()
+    parent = np.repeat(np.arange(len(lists)), np.maximum(sizes, 1))
+    return parent, pa.array(np.cumsum(sizes[parent] > 0) - 1, mask=sizes[parent] == 0)
 
 
 def open_parquet(path: Path, place: str, source: Source) -> Table:

@@ -10,11 +10,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from klmopd_cli.errors import InputError
-from klmopd_cli.ingest.files import HEAD_BYTES, explained, find_encoding, find_files, open_text
+from klmopd_cli.ingest.files import (
+    explained,
+    find_encoding,
+    find_files,
+    head_of,
+    open_text,
+)
 from klmopd_cli.ingest.formats import PARQUET, WORKBOOKS, magic_of, open_table
 from klmopd_cli.ingest.item_tables import ITEM, TOKEN
 from klmopd_cli.ingest.keyed_lists import open_keyed_lists
-from klmopd_cli.ingest.records import is_list
+from klmopd_cli.ingest.records import is_list, unnested
 from klmopd_cli.ingest.tables import HEAD_ROWS, Batch, Column, Table, choices, plain
 from klmopd_cli.ingest.values import as_text
 from klmopd_cli.spec.data import Source
@@ -44,8 +50,7 @@ def open_users(path: Path, place: str, source: Source) -> Table:
             return open_table(path, place, source)
         if keyed := open_keyed_lists(path, place, ("user", "items"), source.encoding):
             return keyed
-        with open_text(path, find_encoding(path, source.encoding, HEAD_BYTES), "replace") as text:
-            head = text.read(HEAD_BYTES)
+        head = head_of(path, source.encoding)
         if "\0" in head:
             raise UnicodeError
     if re.match(r"\s*[\[{]", head):
@@ -118,11 +123,8 @@ def item_rows(table: Table, source: Source) -> Table:
             if holds_lists and cells.type in (pa.string(), pa.large_string()):
                 cells = _split(cells.cast(pa.string()))
             if is_list(cells.type):
-                # A user with no items stays as one row without an item, to be counted.
-                sizes = pc.list_value_length(cells).fill_null(0).to_numpy()
-                form.check(users, sizes)
-                parent = np.repeat(parent, np.maximum(sizes, 1))
-                element = pa.array(np.cumsum(sizes[parent] > 0) - 1, mask=sizes[parent] == 0)
+                form.check(users, pc.list_value_length(cells).fill_null(0).to_numpy())
+                parent, element = unnested(cells)
                 cells = cells.flatten().take(element)
             rows = users.rows[parent]
             texts = as_text(items._replace(cells=cells, rows=rows))
