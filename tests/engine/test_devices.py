@@ -1,5 +1,8 @@
 """Meta tensors stand in for a GPU's: they have no values, so nothing can wait for one."""
 
+from dataclasses import replace
+
+import numpy as np
 import pytest
 import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
@@ -10,6 +13,7 @@ from klmopd_cli.engine.devices import choose_device, choose_rank_device
 from klmopd_cli.engine.transfer import to_device
 from klmopd_cli.errors import InputError
 from klmopd_cli.evaluation.lists import Searcher, TopKOptions
+from klmopd_cli.features.histories import HOUR
 from klmopd_cli.models.backbones import BACKBONES
 from klmopd_cli.spec.training import Budget
 from klmopd_cli.training import distillation, supervised
@@ -80,14 +84,18 @@ def test_a_pretraining_step_stays_on_the_device(backbone):
     assert watch_a_step(pretraining(tiny.shop(backbone, device="meta").with_context(max_queries=8)))
 
 
-@pytest.mark.parametrize("name", DISTILLING_ARMS)
-def test_a_distillation_step_stays_on_the_device(name, monkeypatch):
+@pytest.mark.parametrize(
+    ("name", "copying"), [*((name, True) for name in DISTILLING_ARMS), ("posterior-mixture", False)]
+)
+def test_a_distillation_step_stays_on_the_device(name, copying, monkeypatch):
     def fitted_on_real_values(*_):
         real = tiny.shop()
         return fit_expected_weight([real.model(1), real.model(2)], real.context).to(META)
 
     monkeypatch.setattr(distillation, "fit_expected_weight", fitted_on_real_values)
     shop = tiny.shop(device="meta")
+    if not copying:  # so its rollouts are guided
+        shop = tiny.shop("compact", False, device="meta").taught_by(shop)
     assert watch_a_step(shop.distillation(shop.student(shop.model(), DISTILLING_ARMS[name])).run)
 
 
@@ -104,13 +112,17 @@ def test_steps_of_the_default_model_take_few_operations(monkeypatch):
     assert counts[0] <= 500 and counts[1] <= 1000
 
 
-@pytest.mark.parametrize("exclude_seen", [False, True])
+@pytest.mark.parametrize("barred", ["nothing", "seen", "not launched"])
 @pytest.mark.parametrize("backbone", BACKBONES)
-def test_a_search_stays_on_the_device(backbone, exclude_seen):
+def test_a_search_stays_on_the_device(backbone, barred):
     shop = tiny.shop(backbone, device="meta")
-    model, scored = shop.model(), shop.eval_set
-    searcher = Searcher(shop.factory, scored.histories, TopKOptions(5, 5, exclude_seen))
+    model, scored, factory = shop.model(), shop.eval_set, shop.factory
+    if barred == "not launched":
+        content = replace(factory.statistics.content, available_from=np.arange(20) * 5 * HOUR)
+        factory = replace(factory, statistics=replace(factory.statistics, content=content))
+    searcher = Searcher(factory, scored.histories, TopKOptions(5, 5, barred == "seen"))
     batch = to_device(searcher.batch_of(scored.ends, (scored.request, scored.rows)), META)
+    assert (batch.filter is None) == (barred == "nothing")
     with OnDevice():
         found = searcher.search(model, batch)
     assert {tensor.device.type for tensor in found} == {"meta"}
