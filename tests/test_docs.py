@@ -2,6 +2,7 @@
 
 import re
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 
 import pandas as pd
@@ -9,8 +10,9 @@ import pytest
 from scipy import stats
 
 from klmopd_cli.report.analysis.comparison import comparisons
-from klmopd_cli.report.reading.paths import read_paths
-from klmopd_cli.spec.systems import MAIN_ARMS
+from klmopd_cli.report.analysis.fronts import line_of
+from klmopd_cli.report.reading.paths import read_experiment
+from klmopd_cli.spec.systems import ARMS, MAIN_ARMS
 
 ROOT = Path(__file__).parents[1]
 REFERENCE = ROOT / "results" / "reference"
@@ -27,26 +29,68 @@ def tables(page):
 
 
 @cache
-def scores(experiment, metric="recall"):
-    """Joint figures at 20: `[seed, arm]`."""
-    rows = pd.read_csv(REFERENCE / experiment / "metrics.csv")
-    rows = rows[(rows["objective"] == "joint") & (rows["metric"] == metric) & (rows["k"] == 20)]
+def rows_of(experiment, table):
+    return pd.read_csv(REFERENCE / experiment / f"{table}.csv")
+
+
+def scores(experiment, metric="recall", k=20):
+    """Joint figures: `[seed, arm]`."""
+    rows = rows_of(experiment, "metrics")
+    rows = rows[(rows["objective"] == "joint") & (rows["metric"] == metric) & (rows["k"] == k)]
     return rows.pivot(index="seed", columns="arm", values="value")
 
 
+def hypervolumes(experiment):
+    """`[seed, arm]`: the union of the rectangles under a front's points, by vertical strips."""
+    rows = rows_of(experiment, "front").query("metric == 'recall' and k == 20")
+    rows = rows[rows["objective"] != "joint"]
+    points = rows.pivot(index=["seed", "arm", "share"], columns="objective", values="value")
+
+    def area(front):
+        x, y = front.to_numpy().T
+        return sum(
+            (right - left) * y[x >= right].max() for left, right in pairwise([0, *sorted(x)])
+        )
+
+    return points.groupby(["seed", "arm"]).apply(area).unstack()
+
+
 @cache
-def detectable(experiment):
-    (study,) = read_paths([REFERENCE / experiment])
-    return {pair for pair, line in comparisons(study).items() if line.detectable}
+def study(experiment):
+    return read_experiment(REFERENCE / experiment)
+
+
+@cache
+def lines(experiment):
+    return comparisons(study(experiment))
+
+
+def mean(metric, k):
+    def cell(experiment, arm):
+        means = scores(experiment, metric, k).mean()
+        return f"{means[arm]:.4f}" if arm in means else ""
+
+    return cell
+
+
+def difference(table, arm, rival, line):
+    ours, theirs = table[arm], table[rival]
+    ratio = ours.mean() / theirs.mean() - 1
+    return f"{('↑' if ratio > 0 else '↓') if line.detectable else ''}{ratio:+.1%}"
 
 
 def change(experiment, row):
-    arm, baseline = row.split(" against ")
-    means = scores(experiment).mean()
-    ratio = means[arm] / means[baseline] - 1
-    if (arm, baseline) in detectable(experiment):
-        return f"{'↑' if ratio > 0 else '↓'}{ratio:+.1%}"
-    return f"{ratio:+.1%}"
+    pair = tuple(row.split(" against "))
+    if not {*pair} <= {*scores(experiment)}:
+        return ""
+    # A pair that the summary lacks is tested as by `--require-better ARM --baseline RIVAL`.
+    line = lines(experiment).get(pair) or comparisons(study(experiment), pair[1], [pair])[pair]
+    return difference(scores(experiment), *pair, line)
+
+
+def change_of_front(experiment, row):
+    pair = tuple(row.split(" against "))
+    return difference(hypervolumes(experiment), *pair, lines(experiment)[line_of(pair)])
 
 
 def interval(experiment, row):
@@ -55,35 +99,51 @@ def interval(experiment, row):
     return " to ".join(f"{end / baseline.mean():+.1%}" for end in ends)
 
 
+def recall_and_ndcg(experiment, arm):
+    return " / ".join(mean(metric, 10)(experiment, arm) for metric in ("recall", "ndcg"))
+
+
 # By a table's first heading: the cell for an experiment and a row.
 FIGURES = {
-    "Joint Recall@20": lambda experiment, arm: f"{scores(experiment)[arm].mean():.4f}",
-    "New-item recall@20": lambda name, arm: f"{scores(name, 'recall_new')[arm].mean():.4f}",
+    "Joint Recall@20": mean("recall", 20),
+    "New-item recall@20": mean("recall_new", 20),
+    "Recall@10 / NDCG@10": recall_and_ndcg,
     "Change": change,
+    "Change in hypervolume": change_of_front,
     "95% interval over seeds": interval,
 }
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/results.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/results.md", "docs/benchmarks.md"])
 def test_the_figures_are_those_of_the_reference_results(page):
     checked = 0
-    for (title, *logs), rows in tables(ROOT / page):
-        figure = FIGURES.get(title.removesuffix(", no copying"))
-        suffix = "+model.copy_history=false" if title.endswith(", no copying") else ""
-        for row, *cells in rows if figure else ():
-            assert cells == [figure(log + suffix, row) for log in logs], (title, row)
+    for (title, *experiments), rows in tables(ROOT / page):
+        for row, *cells in rows if title in FIGURES else ():
+            assert cells == [FIGURES[title](each, row) for each in experiments], (title, row)
             checked += len(cells)
-    assert checked >= 12
+    assert checked >= 6
 
 
 def test_the_reference_study_is_whole():
-    logs = ("taobao", "online-retail", "kuairand", "simulated-shop")
-    every = (*MAIN_ARMS, "weight-average", "posterior-mixture", "smopd-style", "trust-mopd-style")
-    wanted = {log + suffix: every for log in logs for suffix in ("", "+model.copy_history=false")}
-    wanted |= dict.fromkeys(("kuairand-small-tiger", "kuairand-reg4rec-style"), MAIN_ARMS)
-    assert {path.parent.name for path in REFERENCE.glob("*/metrics.csv")} == set(wanted)
-    for experiment, arms in wanted.items():
-        assert scores(experiment)[list(arms)].count().tolist() == [5] * len(arms), experiment
+    pair, ours = ("kl-mopd", "mopd", "joint-sft"), "posterior-mixture"
+    usual = (*MAIN_ARMS, "constant-weights", ours, "joint-sft")
+    five_seeds = {
+        "taobao": (*ARMS, "joint-sft"),
+        **dict.fromkeys(("simulated-shop", "tmall-sale"), usual),
+        **dict.fromkeys(("online-retail", "kuairand"), (*usual, "als", "sasrec")),
+        **dict.fromkeys(("taobao-plain-student", "online-retail-plain-student"), (*pair, ours)),
+        "kuairand-tuned": pair,
+    }
+    three_seeds = ("amazon-beauty", "amazon-sports")
+    folders = {path.parent.name for path in REFERENCE.glob("*/metrics.csv")}
+    assert folders == {*five_seeds, *three_seeds}
+    for experiment, arms in five_seeds.items():
+        assert set(scores(experiment)[list(arms)].count()) == {5}, experiment
+    for experiment in three_seeds:
+        assert scores(experiment, k=10)["joint-sft"].count() == 3
+    for experiment in ("simulated-shop", "taobao"):
+        assert hypervolumes(experiment).count().to_dict() == dict.fromkeys(pair, 3)
+    assert sum(path.stat().st_size for path in REFERENCE.rglob("*.*")) < 8e6
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -10,6 +10,7 @@ from klmopd_cli.report.analysis.verdicts import bottom_line
 from klmopd_cli.report.analysis.view import View
 from klmopd_cli.report.content.tables import ablation_table
 from klmopd_cli.report.reading.paths import read_experiment
+from tests.pipeline.make_fixture import FIXTURES
 from tests.report.folders import metrics_text, words, write_small, write_table, write_users
 
 LOW, HIGH = [0.100, 0.101, 0.102], [0.200, 0.202, 0.201]
@@ -202,10 +203,16 @@ def test_joint_sft_must_beat_the_best_baseline(run, recent, code):
     assert "istillation" not in result.stderr
 
 
-def test_on_taobao_without_copying_a_gain_over_mopd_is_not_enough(run):
-    result = run(REFERENCE / "taobao+model.copy_history=false", "--require-better", "kl-mopd")
-    assert result.exit_code == 3 and "kl-mopd beats mopd, but recent beats it" in result.stderr
-    assert "from klmopd 0.2.1 or earlier" in result.stderr
+def test_for_a_plain_student_on_taobao_a_gain_over_mopd_is_not_enough(run):
+    result = run(REFERENCE / "taobao-plain-student", "--require-better", "posterior-mixture")
+    assert result.exit_code == 3
+    assert re.search("beats mopd, but (recent|item-knn) beats it", result.stderr)
+    assert "or earlier" not in result.stderr
+
+
+def test_results_of_a_release_with_weaker_rivals_say_so(run):
+    result = run(FIXTURES / "format-2" / "results", "--format", "table")
+    assert "from klmopd 0.2.1 or earlier" in words(result.stdout)
 
 
 def test_a_cutoff_that_covers_the_catalogue_is_named_instead_of_asking_for_seeds(run, tmp_path):
