@@ -121,7 +121,7 @@ def test_the_figures_are_those_of_the_reference_results(page):
         for row, *cells in rows if title in FIGURES else ():
             assert cells == [FIGURES[title](each, row) for each in experiments], (title, row)
             checked += len(cells)
-    assert checked >= 6
+    assert checked >= 12
 
 
 def test_the_reference_study_is_whole():

@@ -206,7 +206,7 @@ def test_joint_sft_must_beat_the_best_baseline(run, recent, code):
 def test_for_a_plain_student_on_taobao_a_gain_over_mopd_is_not_enough(run):
     result = run(REFERENCE / "taobao-plain-student", "--require-better", "posterior-mixture")
     assert result.exit_code == 3
-    assert re.search("beats mopd, but (recent|item-knn) beats it", result.stderr)
+    assert "posterior-mixture beats mopd, but recent beats it" in result.stderr
     assert "or earlier" not in result.stderr
 
 
