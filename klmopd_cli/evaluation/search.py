@@ -7,6 +7,7 @@ from torch import Tensor
 
 from klmopd_cli.batching.batch import Batch
 from klmopd_cli.models.decoding import DecodeSession
+from klmopd_cli.models.kernels import largest
 from klmopd_cli.models.prior import TriePrior
 from klmopd_cli.models.recommender import Recommender
 
@@ -56,7 +57,10 @@ def beam_search(
         extended = following.log_probs + following.log_mass[..., None]
         is_real = session.leads_to_item(following, in_catalogue)
         extended = torch.where(is_real, extended, -torch.inf).flatten(1)
-        scores, choice = extended.topk(min(beam, extended.shape[1]), sorted=level == levels)
+        choice = largest(extended, min(beam, extended.shape[1]))
+        if level == levels:
+            scores, order = extended.gather(1, choice).sort(descending=True)
+            choice = choice.gather(1, order)
         session.advance(choice)
         if targets:
             survived.append(targets.in_beam & batch.reachable)

@@ -1,11 +1,13 @@
 """Shares a request's probability between the generator and the items it can point at."""
 
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from klmopd_cli.batching.batch import PointerCandidates
+from klmopd_cli.models.kernels import in_blocks, linear, linear_relu
 
 HIDDEN = 64
 LOGIT_LIMIT = 25.0  # keeps every share far from float32's underflow
@@ -35,10 +37,13 @@ class Pointer(nn.Module):
     def forward(self, summary: Tensor, features: Tensor, candidates: PointerCandidates) -> Mixture:
         """`summary` and `features` describe the requests."""
         request = self.read_summary(summary.float()) + self.read_context(features)
-        hidden = request.index_select(0, candidates.request)  # [candidate, hidden]
-        hidden = hidden.addmm_(candidates.features, self.read_slot.weight.T).relu_()
-        logits = (self.mix(hidden).relu_() @ self.score).clamp(-LOGIT_LIMIT, LOGIT_LIMIT)
+        logits = in_blocks(partial(self._logits, request), candidates.request, candidates.features)
+        logits = logits.clamp(-LOGIT_LIMIT, LOGIT_LIMIT)
         gate = (self.gate(request.relu())[:, 0] + GATE_OFFSET).clamp(-LOGIT_LIMIT, LOGIT_LIMIT)
         odds = logits.exp() * candidates.odds_scale
         total = gate.exp().index_add(0, candidates.request, odds)
         return Mixture(gate - total.log(), odds / total.index_select(0, candidates.request))
+
+    def _logits(self, requests: Tensor, request: Tensor, features: Tensor) -> Tensor:
+        hidden = linear(features, self.read_slot.weight, requests.index_select(0, request)).relu_()
+        return linear_relu(hidden, self.mix.weight, self.mix.bias) @ self.score

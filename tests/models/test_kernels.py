@@ -6,7 +6,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from klmopd_cli.models.kernels import MANY_ROWS, attention, layer_norm, linear, linear_relu
+from klmopd_cli.models.kernels import (
+    BLOCK_ROWS,
+    MANY_ROWS,
+    MANY_TRAINING_ROWS,
+    attention,
+    in_blocks,
+    largest,
+    layer_norm,
+    linear,
+    linear_relu,
+)
 from tests.tiny import quick
 
 
@@ -19,11 +29,12 @@ def assert_same_values_and_gradients(kernel, formula, *shapes):
     assert_close(*gradients, rtol=1e-3, atol=1e-3)
 
 
-@pytest.mark.parametrize("rows", [3, MANY_ROWS])
-def test_linear_is_a_matrix_product_and_an_optional_residual(rows):
+@pytest.mark.parametrize("rows", [3, MANY_TRAINING_ROWS])
+def test_linear_is_a_matrix_product_and_an_optional_residual_or_bias(rows):
     shapes = (rows, 5), (7, 5), (rows, 7)
     assert_same_values_and_gradients(linear, lambda x, w: x @ w.T, *shapes[:2])
     assert_same_values_and_gradients(linear, lambda x, w, r: r + x @ w.T, *shapes)
+    assert_same_values_and_gradients(linear, lambda x, w, b: b + x @ w.T, *shapes[:2], (7,))
 
 
 @quick
@@ -53,3 +64,24 @@ def test_linear_relu_zeroes_what_is_negative(rows):
     inputs, weight = torch.tensor([[1.0, 2.0]]).repeat(rows, 1), torch.tensor([[3.0, 1], [1, -3]])
     with torch.no_grad():
         assert linear_relu(inputs, weight).tolist() == [[5, 0]] * rows
+        assert linear_relu(inputs, weight, torch.tensor([-6.0, 7])).tolist() == [[0, 2]] * rows
+
+
+@quick
+@given(st.sampled_from([1, 40]), st.integers(1, 600), st.integers(1, 600), st.floats(0, 1))
+def test_largest_finds_each_rows_largest_values_once(rows, columns, count, share_barred):
+    count, generator = min(count, columns), torch.manual_seed(0)
+    values = torch.randint(-99, 0, (rows, columns), generator=generator).float()  # with ties
+    values[torch.rand(rows, columns, generator=generator) < share_barred] = -torch.inf
+    for row, chosen in zip(values.tolist(), largest(values, count).tolist(), strict=True):
+        assert len(set(chosen)) == count
+        assert sorted(row[index] for index in chosen) == sorted(row)[-count:]
+
+
+@pytest.mark.parametrize("rows", [3, BLOCK_ROWS + 1, 2 * BLOCK_ROWS, 2 * BLOCK_ROWS + MANY_ROWS])
+def test_working_in_blocks_counts_each_row_once(rows):
+    def product(left, right):
+        return (left * right).sum(1)
+
+    shapes = (rows, 2), (rows, 2)
+    assert_same_values_and_gradients(lambda *both: in_blocks(product, *both), product, *shapes)
