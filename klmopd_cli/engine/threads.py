@@ -16,6 +16,8 @@ from typing import TypeVar
 import torch
 from threadpoolctl import threadpool_limits
 
+FEW_ROUNDS = 3  # with fewer tasks for each core, a last round that leaves cores idle costs much
+
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -55,8 +57,11 @@ def side_by_side(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
     """`map`, on all cores. The tasks must not share a source of random numbers."""
     if _state.in_turn or cores() == 1 or len(items) == 1:
         return map(function, items)
+    workers = cores()
+    if len(items) < FEW_ROUNDS * workers:
+        workers += len(items) % workers  # five tasks end sooner on two cores as three and two
     # A task that waited for others in its own pool could wait for ever.
-    return _in_order(_pool(f"depth {_state.depth}", cores()), function, items, cores())
+    return _in_order(_pool(f"depth {_state.depth}", workers), function, items, workers)
 
 
 def ahead(function: Callable[[T], R], items: Sequence[T], workers: int) -> Iterator[R]:

@@ -20,6 +20,13 @@ def test_tasks_run_side_by_side_in_the_caller_s_gradient_mode_and_come_back_in_o
     assert results == [(number, False, 1) for number in range(4)]
 
 
+def test_a_task_that_would_be_left_for_a_round_of_its_own_starts_with_the_first():
+    meeting = threading.Barrier(5, timeout=60)
+    with threads.one_core_per_task(4):
+        arrivals = threads.side_by_side(lambda _: meeting.wait(), range(5))
+        assert sorted(arrivals) == [0, 1, 2, 3, 4]
+
+
 def test_tasks_can_have_tasks_of_their_own():
     def total(count):
         return sum(threads.side_by_side(lambda number: number, range(count)))
