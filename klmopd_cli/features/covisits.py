@@ -1,11 +1,14 @@
 """Which items the same users have at about the same time."""
 
+from functools import partial
+
 import numpy as np
 from scipy import sparse
 
 from klmopd_cli.data.ragged import best_per_group, rank_in_run
 from klmopd_cli.data.randomness import random_stream
 from klmopd_cli.features.histories import HOUR, Histories
+from klmopd_cli.features.sparse_products import times
 from klmopd_cli.features.vectors import as_bytes, leading_directions, unit
 
 MAX_ITEMS = 250_000  # only the most counted items get neighbours
@@ -62,5 +65,5 @@ def nearest(forward: sparse.csr_array, linked: np.ndarray) -> tuple[np.ndarray, 
     cosine = strength * damping[entries.col]
     links = sparse.csr_array((cosine, (entries.row, entries.col)), forward.shape)
     noise = random_stream(0, "covisits", 0).standard_normal((len(linked), DIMENSION), np.float32)
-    vectors = leading_directions(links.dot, noise, ROUNDS)
+    vectors = leading_directions(partial(times, links), noise, ROUNDS)
     return neighbours, affinity, forward_affinity, as_bytes(unit(vectors))

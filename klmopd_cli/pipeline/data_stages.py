@@ -60,7 +60,7 @@ def statistics_of(
         has_rows = past.item_counts > 0
         content = ItemContent.of(dataset.items, catalogue, has_rows, newest, text_model)
     by_user = dataset.spec.data.leaves_one_out
-    with threadpool_limits(1):  # more threads could round the sums in another way
+    with threadpool_limits(1, "blas"):  # more threads could round the sums in another way
         return measure_items(past, with_neighbours, by_user, content, since)
 
 

@@ -13,6 +13,7 @@ from klmopd_cli.engine.checkpoints import Checkpointer
 from klmopd_cli.engine.learner import Gradient, Learner, differentiate
 from klmopd_cli.engine.loop import optimise
 from klmopd_cli.features.histories import Histories
+from klmopd_cli.features.sparse_products import times
 from klmopd_cli.features.vectors import leading_directions
 from klmopd_cli.spec.training import Budget
 
@@ -100,5 +101,8 @@ def _spectral_start(past: Histories, seed: int) -> Tensor:
     had = (had * (had.sum(axis=1)[:, None] + 3) ** -0.5 * (had.sum(axis=0) + 5) ** -0.5).tocsr()
     stream = random_stream(seed, "two-tower/start", 0)
     noise = stream.standard_normal((size + 1, DIMENSION), dtype=np.float32)
-    table = leading_directions(lambda table: had.T @ (had @ table), noise, SPECTRAL_ROUNDS)
+    by_item = had.T.tocsr()
+    table = leading_directions(
+        lambda rows: times(by_item, times(had, rows)), noise, SPECTRAL_ROUNDS
+    )
     return functional.normalize(torch.from_numpy(table + 1e-6 * noise))
