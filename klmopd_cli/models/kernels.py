@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 FEW_QUERIES = 256  # with fewer, an operation costs more to call than to run
+MANY_POSITIONS = 64  # from here on, the fused attention kernel gains by not storing its scores
 VECTOR = 16  # floats; a softmax along a shorter last axis runs in scalar code
 EPSILON = 1e-5  # PyTorch's own, for layer normalisation
 MANY_ROWS = 1024  # with fewer, the faster kernels take longer to set up than they save
@@ -82,8 +83,9 @@ def attention(
 ) -> Tensor:
     """Inputs are `[batch, head, position, size]`, and the result `[batch, query, head * size]`."""
     (batch, heads, count, _), key_count = queries.shape, keys.shape[2]
+    suits_fused = batch * count < FEW_QUERIES or min(count, key_count) >= MANY_POSITIONS
     # The CPU's fused kernel takes neither dropout nor a bias with a gradient.
-    if not queries.is_cpu or (batch * count < FEW_QUERIES and not rate and not bias.requires_grad):
+    if not queries.is_cpu or (suits_fused and not rate and not bias.requires_grad):
         mixed = functional.scaled_dot_product_attention(
             queries, keys, values, bias.to(queries.dtype), rate, scale=scale
         )

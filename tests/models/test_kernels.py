@@ -2,12 +2,13 @@
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from klmopd_cli.models.kernels import (
     BLOCK_ROWS,
+    MANY_POSITIONS,
     MANY_ROWS,
     MANY_TRAINING_ROWS,
     attention,
@@ -39,6 +40,7 @@ def test_linear_is_a_matrix_product_and_an_optional_residual_or_bias(rows):
 
 @quick
 @given(st.sampled_from([2, 30]), st.integers(1, 60), st.integers(1, 60))
+@example(30, MANY_POSITIONS, MANY_POSITIONS)
 def test_attention_is_a_softmax_over_keys_at_any_size(batch, queries, keys):
     bias = torch.randn(batch, 1, queries, keys, generator=torch.manual_seed(1))
     bias[..., 1::3] = -torch.inf
