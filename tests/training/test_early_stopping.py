@@ -74,6 +74,7 @@ def test_the_newest_whole_requests_are_held_out(monkeypatch):
     rows = (*(Row("a", hour, f"i{n}") for n, hour in enumerate(hours)), Row("a", 95, "i0"))
     context = tiny.shop(rows=rows).context
     middle = context.rows(Role.FINE_TUNING)
+    assert context.middle_lateness * 6 == pytest.approx([0, 1, 1, 1, 4, 4])
     for most, expected in [(1, []), (4, [6, 7]), (5, [3, 4, 5, 6, 7])]:
         is_held = held_out.newest(context, middle, context.middle_lateness, most)
         assert middle[is_held].tolist() == expected
