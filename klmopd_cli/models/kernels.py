@@ -103,6 +103,12 @@ def attention(
     return mixed.unflatten(0, (batch, heads)).transpose(1, 2).flatten(2)
 
 
+def by_head(table: Tensor) -> Tensor:
+    """`[batch, position, head, size]` as `attention` takes it. A CPU would copy it at each use."""
+    table = table.transpose(1, 2)
+    return table.contiguous() if table.is_cpu else table
+
+
 def layer_norm(hidden: Tensor) -> Tensor:
     """Over the last axis, with no weights."""
     width = hidden.shape[-1]

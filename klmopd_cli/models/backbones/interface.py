@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from klmopd_cli.batching.batch import Batch
-from klmopd_cli.models.kernels import attention, linear
+from klmopd_cli.models.kernels import attention, by_head, linear
 
 
 class ModelDims(NamedTuple):
@@ -54,7 +54,7 @@ def encoder_output(
         hidden = hidden.index_select(0, batch.group_sequence)
     shape, rows = (*hidden.shape[:2], dims.heads, dims.head_size), hidden.flatten(0, 1)
     parts = weight.split(dims.heads * dims.head_size)
-    tables = tuple(linear(rows, part).view(shape).transpose(1, 2).contiguous() for part in parts)
+    tables = tuple(by_head(linear(rows, part).view(shape)) for part in parts)
     return EncoderOutput(batch, summary, tables[::2], tables[1::2], bias)
 
 
