@@ -15,7 +15,7 @@ from klmopd_cli.baselines.candidates import OWN, frequencies
 from klmopd_cli.baselines.fitting import TrainingRows
 from klmopd_cli.baselines.requests import joint_weight, of_some_users
 from klmopd_cli.baselines.vectors import ByDotProduct, Vocabulary, held_out
-from klmopd_cli.data.ragged import rank_in_run
+from klmopd_cli.data.ragged import count_lower, rank_in_run
 from klmopd_cli.errors import InputError
 from klmopd_cli.features.candidates import history_items
 from klmopd_cli.features.counting import ROW_AGE
@@ -104,4 +104,4 @@ def _ages(rows: TrainingRows, used: np.ndarray) -> np.ndarray:
     log = rows.past.log
     if rows.statistics.by_user:
         return rank_in_run(log.user[used[::-1]])[::-1] * ROW_AGE
-    return 1 - np.searchsorted(np.sort(log.time[used]), log.time[used], "right") / len(used)
+    return count_lower(-log.time[used]) / len(used)

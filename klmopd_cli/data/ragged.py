@@ -34,6 +34,13 @@ def rank_in_run(group: np.ndarray) -> np.ndarray:
     return np.arange(len(group)) - run_starts(run_heads(group))
 
 
+def count_lower(values: np.ndarray) -> np.ndarray:
+    """For each entry, how many are strictly lower. Binary searches would miss the cache."""
+    order, lower = np.argsort(values), np.empty(len(values), dtype=np.int64)
+    lower[order] = run_starts(run_heads(values[order]))
+    return lower
+
+
 def stable_order(keys: np.ndarray) -> np.ndarray:
     """A stable argsort of non-negative integers that leave room in 63 bits for their index.
 

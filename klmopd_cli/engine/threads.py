@@ -58,7 +58,7 @@ def side_by_side(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
     if _state.in_turn or cores() == 1 or len(items) == 1:
         return map(function, items)
     workers = cores()
-    if len(items) < FEW_ROUNDS * workers:
+    if workers < len(items) < FEW_ROUNDS * workers:
         workers += len(items) % workers  # five tasks end sooner on two cores as three and two
     # A task that waited for others in its own pool could wait for ever.
     return _in_order(_pool(f"depth {_state.depth}", workers), function, items, workers)

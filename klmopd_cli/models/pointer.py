@@ -44,6 +44,7 @@ class Pointer(nn.Module):
         total = gate.exp().index_add(0, candidates.request, odds)
         return Mixture(gate - total.log(), odds / total.index_select(0, candidates.request))
 
-    def _logits(self, requests: Tensor, request: Tensor, features: Tensor) -> Tensor:
-        hidden = linear(features, self.read_slot.weight, requests.index_select(0, request)).relu_()
+    def _logits(self, by_request: Tensor, owner: Tensor, features: Tensor) -> Tensor:
+        """`[candidate]`. `owner` is each one's row of `by_request`, `[request, hidden]`."""
+        hidden = linear(features, self.read_slot.weight, by_request.index_select(0, owner)).relu_()
         return linear_relu(hidden, self.mix.weight, self.mix.bias) @ self.score

@@ -9,7 +9,7 @@ import torch
 
 from klmopd_cli.batching.batcher import Batcher
 from klmopd_cli.batching.sampler import EpochSampler
-from klmopd_cli.data.ragged import pieces, run_heads, run_starts
+from klmopd_cli.data.ragged import count_lower, pieces, run_heads
 from klmopd_cli.data.randomness import random_stream
 from klmopd_cli.data.split import Role
 from klmopd_cli.engine import distributed
@@ -76,9 +76,7 @@ class TrainContext:
         time = self.past.log.time[self.rows(Role.FINE_TUNING)]
         if self.factory.statistics.by_user:  # under leave-one-out, each is its user's newest
             return np.zeros(len(time))
-        order, earlier = np.argsort(time), np.empty(len(time))
-        earlier[order] = run_starts(run_heads(time[order]))
-        return earlier / len(time)
+        return count_lower(time) / len(time)
 
     def sampler(self, rows: np.ndarray, stage: str) -> EpochSampler:
         heads = np.concatenate(

@@ -93,7 +93,7 @@ class Ours:
 
         def measured(stage, work):
             """`work` gives stage outputs by name."""
-            counter = FlopCounterMode(display=False, custom_mapping={torch.ops.aten.addmm_: _addmm})
+            counter = FlopCounterMode(display=False)
             with ExitStack() as stack:
                 # The counter sees into neither other threads, nor oneDNN, nor fused attention.
                 stack.enter_context(
@@ -140,7 +140,3 @@ class Ours:
         wanted = "arm == 'initial' and objective == 'joint' and metric == 'recall' and k == 20"
         seconds = timings.query("stage == 'pretrain'")["seconds"]
         return seconds.item(), metrics.query(wanted)["value"].item()
-
-
-def _addmm(_, left, right, **__):
-    return 2 * left[0] * left[1] * right[1]
